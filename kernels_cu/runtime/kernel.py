@@ -1,0 +1,84 @@
+"""What to compile and how to launch it, described without reference to a backend."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+Dim3 = tuple[int, int, int]
+
+# CUDA's limits on every supported architecture.
+MAX_GRID: Dim3 = (2**31 - 1, 65535, 65535)
+MAX_BLOCK: Dim3 = (1024, 1024, 64)
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One ``__global__`` function of one source file."""
+
+    filename: str
+    """The name that compiler messages and emulator reports give the source."""
+    entry: str
+    """A C++ expression that names the function, with its template arguments."""
+    source: str = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        """The function's name without its template arguments."""
+        return self.entry.partition("<")[0]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel with its grid. CuPy would turn a size of 0 into 1, so sizes are checked here."""
+
+    kernel: Kernel
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int = 0
+    """Dynamic shared memory for each block."""
+
+    def __post_init__(self) -> None:
+        for name, sizes, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
+            if not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
+                raise ValueError(
+                    f"{self.kernel.name}: {name} is {sizes}; expected sizes from (1, 1, 1) to {limits}"
+                )
+        if math.prod(self.block) > MAX_THREADS:
+            raise ValueError(
+                f"{self.kernel.name}: block {self.block} has {math.prod(self.block)} threads; "
+                f"the limit is {MAX_THREADS}"
+            )
+        if self.shared_bytes < 0:
+            raise ValueError(f"{self.kernel.name}: shared_bytes is {self.shared_bytes}; expected 0 or more")
+
+
+class CompileError(RuntimeError):
+    """The compiler refused a kernel. The message holds its log."""
+
+
+@cache
+def headers() -> dict[str, str]:
+    """The text of every file in ``include/``, by the name that a kernel includes it under."""
+    return {path.name: path.read_text("utf-8") for path in sorted((_PACKAGE / "include").glob("*.cuh"))}
+
+
+@cache
+def _source(path: str) -> str:
+    return (_PACKAGE / path).read_text("utf-8")
+
+
+def template(name: str, *arguments: str | int) -> str:
+    """Spell ``name<arguments>``. Strings are type names from this package, never a user's text."""
+    spelled = (str(item).lower() if isinstance(item, bool) else str(item) for item in arguments)
+    return f"{name}<{', '.join(spelled)}>" if arguments else name
+
+
+def library_kernel(path: str, name: str, *arguments: str | int) -> Kernel:
+    """The kernel ``name<arguments>`` of the file at ``path`` inside this package."""
+    return Kernel(Path(path).name, template(name, *arguments), _source(path))
