@@ -1,3 +1,36 @@
-"""refconv."""
+"""Convolution in readable NumPy: the ground truth for every other implementation.
+
+The public interface is ``__all__`` here and in :mod:`refconv.testing`. The submodules are there to be
+read, and may change between releases.
+"""
+
+from refconv.core import Gradients
+from refconv.fixed_rank import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from refconv.functional import (
+    conv,
+    conv_grad_bias,
+    conv_grad_input,
+    conv_grad_weight,
+    conv_transpose,
+    conv_transpose_vjp,
+    conv_vjp,
+)
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Gradients",
+    "conv",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_grad_bias",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "conv_transpose_vjp",
+    "conv_vjp",
+]

@@ -1,0 +1,251 @@
+"""Describe a public call: everything about it except the arrays' contents.
+
+A description depends only on shapes, dtypes and options, so a repeated call finds it in a cache.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from refconv import arguments, dtypes
+from refconv.arguments import Shape
+from refconv.dtypes import DType
+from refconv.problem import ConvProblem
+
+Array = Any
+"""A NumPy or a CuPy array."""
+
+PASSES = ("forward", "grad_input", "grad_weight")
+ACTIVATIONS = ("relu", "silu")
+
+OPERAND_NAMES = {
+    "forward": ("x", "w"),
+    "transpose": ("x", "w"),
+    "grad_input": ("dy", "w"),
+    "grad_weight": ("dy", "x"),
+}
+
+
+class Options(NamedTuple):
+    """The options of a public call, as the user gave them."""
+
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: Any = 1
+    padding_mode: Any = "zeros"
+    flip: Any = False
+    layout: Any = "channels_first"
+    algorithm: Any = "auto"
+    dtype: Any = None
+    precision: Any = "full"
+    activation: Any = None
+    output_padding: Any = 0
+    rank: int | None = None
+    """The spatial rank that a call such as ``conv2d`` insists on."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One pass over one problem. A transposed convolution is a ``"grad_input"`` pass."""
+
+    op: str
+    problem: ConvProblem
+    channels_last: bool
+    batched: bool
+    flip: bool
+    promoted: DType
+    """The dtype that the two operands have in common."""
+    dtype: DType
+    """The result's."""
+    activation: str | None
+    algorithm: str
+    precision: str
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(astuple(self))
+
+    @cached_property
+    def shape(self) -> Shape:
+        """The result's shape, in the caller's layout."""
+        if self.op == "grad_weight":
+            return self._in_layout(self.problem.w_shape)
+        return self.data_shape(self.problem.y_shape if self.op == "forward" else self.problem.x_shape)
+
+    def _in_layout(self, shape: Shape) -> Shape:
+        return (shape[0], *shape[2:], shape[1]) if self.channels_last else shape
+
+    def data_shape(self, shape: Shape) -> Shape:
+        """The problem's ``x_shape`` or ``y_shape`` as the caller sees it."""
+        return self._in_layout(shape)[0 if self.batched else 1 :]
+
+    def data_view(self, array: Array) -> Array:
+        """The caller's x, y or their gradients as ``(N, C, *size)``."""
+        array = array if self.batched else array[None]
+        return channels_first_view(array) if self.channels_last else array
+
+    def weight_view(self, array: Array) -> Array:
+        """The caller's w or dw as ``(K, C/groups, *taps)``, with the taps in cross-correlation order."""
+        array = channels_first_view(array) if self.channels_last else array
+        return array[:, :, *[slice(None, None, -1)] * self.problem.rank] if self.flip else array
+
+    def operand_views(self, first: Array, second: Array) -> tuple[Array, Array]:
+        view_second = self.data_view if self.op == "grad_weight" else self.weight_view
+        return self.data_view(first), view_second(second)
+
+    def result_view(self, result: Array) -> Array:
+        return self.weight_view(result) if self.op == "grad_weight" else self.data_view(result)
+
+
+def channels_first_view(array: Array) -> Array:
+    """``(N, *size, C)`` as ``(N, C, *size)``."""
+    return array.transpose(0, array.ndim - 1, *range(1, array.ndim - 1))
+
+
+def describe(
+    op: str,
+    first: Array,
+    second: Array,
+    options: Options,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    result_shape: Any = None,
+) -> Call:
+    """Check a call's arguments. ``op`` is a pass or ``"transpose"``; gradients need ``result_shape``."""
+    if result_shape is not None or op in PASSES[1:]:
+        result_shape = arguments.shape("x_shape" if op == "grad_input" else "w_shape", result_shape)
+    stride, padding, dilation, groups, *middle, output_padding, rank = options
+    # Plain integers are hashable, and cannot be mistaken in the cache for a 1.0 or a True.
+    key = (
+        op,
+        (first.shape, first.dtype),
+        (second.shape, second.dtype),
+        None if bias is None else (bias.shape, bias.dtype),
+        None if residual is None else (residual.shape, residual.dtype),
+        result_shape,
+        arguments.integers("stride", stride),
+        padding if isinstance(padding, str) else arguments.integers("padding", padding),
+        arguments.integers("dilation", dilation),
+        arguments.integers("groups", groups),
+        *middle,
+        arguments.integers("output_padding", output_padding),
+        rank,
+    )
+    try:
+        return _describe(*key)
+    except TypeError:
+        pass  # An unhashable option fails in the cache, before the check that would name it.
+    return _describe.__wrapped__(*key)
+
+
+_Operand = tuple[Shape, DType]
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _describe(
+    op: str,
+    first: _Operand,
+    second: _Operand,
+    bias: _Operand | None,
+    residual: _Operand | None,
+    result_shape: Shape,
+    *given: Any,
+) -> Call:
+    options = Options(*given)
+    x_shape, w_shape = {
+        "grad_input": (result_shape, second[0]),
+        "grad_weight": (second[0], result_shape),
+    }.get(op, (first[0], second[0]))
+    first_name, second_name = OPERAND_NAMES[op]
+    promoted = dtypes.promote(dtypes.check(first_name, first[1]), dtypes.check(second_name, second[1]))
+    call = Call(
+        op="grad_input" if op == "transpose" else op,
+        problem=_problem(op, x_shape, w_shape, options),
+        channels_last=options.layout == "channels_last",
+        batched=len(x_shape) == len(w_shape),
+        flip=arguments.flag("flip", options.flip),
+        promoted=promoted,
+        dtype=dtypes.result(options.dtype, promoted),
+        activation=_activation(options.activation, promoted),
+        algorithm=_name("algorithm", options.algorithm),
+        precision=arguments.choice("precision", options.precision, ("full", "tf32")),
+    )
+    if op in PASSES[1:]:
+        check_dy(first[0], call.data_shape(call.problem.y_shape))
+    channels = call.problem.in_channels if op == "transpose" else call.problem.out_channels
+    _check_addend("bias", bias, (channels,), "one value for each output channel", promoted)
+    _check_addend("residual", residual, call.shape, "exactly the result's shape", promoted)
+    return call
+
+
+def _problem(op: str, x_shape: Shape, w_shape: Shape, options: Options) -> ConvProblem:
+    if options.rank is not None and len(w_shape) != options.rank + 2:
+        raise ValueError(
+            f"w has shape {w_shape}; a {options.rank}D convolution expects {options.rank + 2} axes: "
+            "two for the channels and one for each spatial axis"
+        )
+    names = ("stride", "padding", "dilation", "groups", "padding_mode", "layout")
+    geometry = {name: getattr(options, name) for name in names}
+    if op == "transpose":
+        return ConvProblem.from_transposed_shapes(
+            x_shape, w_shape, output_padding=options.output_padding, **geometry
+        )
+    return ConvProblem.from_shapes(x_shape, w_shape, **geometry)
+
+
+def _name(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {value!r}; expected a name, such as 'auto'")
+    return value
+
+
+def _activation(value: Any, promoted: DType) -> str | None:
+    if value is None:
+        return None
+    name = arguments.choice("activation", value, ACTIVATIONS)
+    if dtypes.level(promoted) != 1:
+        raise TypeError(f"activation is {name!r}, which needs real floats, but x and w give {promoted}")
+    return name
+
+
+def _check_addend(name: str, addend: _Operand | None, shape: Shape, meaning: str, promoted: DType) -> None:
+    if addend is None:
+        return
+    if addend[0] != shape:
+        raise ValueError(f"{name} has shape {addend[0]}; expected {shape}, {meaning}")
+    if dtypes.level(dtypes.check(name, addend[1])) > dtypes.level(promoted):
+        raise TypeError(
+            f"{name} has dtype {addend[1]}, which cannot join the {promoted} sums of x and w: "
+            f"convert x or w to {addend[1]}"
+        )
+
+
+def check_dy(shape: Shape, y_shape: Shape) -> None:
+    if shape != y_shape:
+        raise ValueError(
+            f"dy has shape {shape}; expected {y_shape}, the shape of the forward result with these options"
+        )
+
+
+@lru_cache(maxsize=4096)
+def other_pass(call: Call, op: str, promoted: DType, dtype: DType) -> Call:
+    """Another pass over the same problem, with no activation."""
+    return replace(call, op=op, promoted=promoted, dtype=dtype, activation=None)
+
+
+def describe_bias_gradient(dy: Array, layout: Any, dtype: Any) -> tuple[bool, DType]:
+    """Check ``conv_grad_bias``'s arguments. Returns whether dy is channels-last, and the result's dtype."""
+    last = arguments.choice("layout", layout, ("channels_first", "channels_last")) == "channels_last"
+    if len(dy.shape) < 3:
+        raise ValueError(
+            f"dy has shape {dy.shape}; expected a batch axis, a channel axis and at least one spatial axis. "
+            "If it is unbatched, pass dy[None]"
+        )
+    own = dtypes.check("dy", dy.dtype)
+    return last, dtypes.result(dtype, dtypes.promote(own, own))

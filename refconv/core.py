@@ -1,0 +1,215 @@
+"""The public calls in terms of three passes, for both packages.
+
+This module knows what each call means and does no arithmetic. An :class:`Engine` does the arithmetic:
+NumPy in ``refconv``, CUDA in ``kernels_cu``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refconv import dtypes
+from refconv.call import (
+    OPERAND_NAMES,
+    Array,
+    Call,
+    Options,
+    channels_first_view,
+    check_dy,
+    describe,
+    describe_bias_gradient,
+    other_pass,
+)
+from refconv.dtypes import DType
+
+
+class Gradients(NamedTuple):
+    """What a pullback returns: one gradient for each operand, or None where there was no operand."""
+
+    x: Any
+    w: Any
+    bias: Any
+    residual: Any
+
+
+Pullback: TypeAlias = Callable[[Any], Gradients]
+
+
+class Engine(Protocol):
+    """The arithmetic behind the calls. No method modifies an operand."""
+
+    def array(self, name: str, value: Any) -> Array:
+        """The argument ``name``, which is not a list, as this engine's array."""
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        """A NumPy array as this engine's array."""
+
+    def accumulator(self, dtype: DType) -> DType:
+        """The dtype in which products of ``dtype`` are summed."""
+
+    def run(self, call: Call, first: Array, second: Array, bias: Array, residual: Array, out: Array) -> Array:
+        """One pass, its epilogue and its one rounding. Arrays are in the caller's layout, or None."""
+
+    def sum_channels(self, dy: Array, dtype: DType, out: Array) -> Array:
+        """Sum ``(N, K, *size)`` to ``(K,)``."""
+
+    def convert(self, array: Array, dtype: DType, conjugate: bool = False) -> Array:
+        """A new array with the same values, or their conjugates."""
+
+    def activate(self, z: Array, activation: str, dtype: DType) -> Array:
+        """``activation(z)``, rounded to ``dtype``."""
+
+    def activation_gradient(self, dy: Array, z: Array, activation: str) -> Array:
+        """``dy`` times the activation's slope at ``z``, not rounded below the accumulator."""
+
+
+_LISTS = (list, tuple, range, int, float, complex)
+
+
+def _from_list(name: str, value: Any, like: DType | None) -> NDArray[Any]:
+    """A list has no dtype of its own, so it takes the other operand's if that is floating."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} is a list whose rows differ in length; expected a regular array") from None
+    dtypes.check(name, array.dtype)
+    if like is None or dtypes.is_integer(like):
+        return array
+    return dtypes.round_once(
+        array, dtypes.promote(like, dtypes.COMPLEX64) if dtypes.is_complex(array.dtype) else like
+    )
+
+
+def _operand(engine: Engine, name: str, value: Any, *others: Array) -> Array:
+    if not isinstance(value, _LISTS):
+        return engine.array(name, value)
+    known = [dtypes.check(f"the operand beside {name}", other.dtype) for other in others]
+    return engine.upload(_from_list(name, value, dtypes.promote(known[0], known[-1]) if known else None))
+
+
+def operands(
+    engine: Engine, op: str, first: Any, second: Any, bias: Any = None, residual: Any = None
+) -> tuple[Array, Array, Array, Array]:
+    """A call's array arguments as the engine's arrays."""
+    first_name, second_name = OPERAND_NAMES[op]
+    if not isinstance(first, _LISTS):
+        first = engine.array(first_name, first)
+        second = _operand(engine, second_name, second, first)
+    else:
+        both_lists = isinstance(second, _LISTS)
+        second = _operand(engine, second_name, second)
+        first = _operand(engine, first_name, first, *(() if both_lists else (second,)))
+    if bias is not None:
+        bias = _operand(engine, "bias", bias, first, second)
+    if residual is not None:
+        residual = _operand(engine, "residual", residual, first, second)
+    return first, second, bias, residual
+
+
+def conv(
+    engine: Engine, op: str, x: Any, w: Any, bias: Any, residual: Any, options: Options, out: Any = None
+) -> Array:
+    """``conv`` for ``op="forward"``, and ``conv_transpose`` for ``op="transpose"``."""
+    x, w, bias, residual = operands(engine, op, x, w, bias, residual)
+    return engine.run(describe(op, x, w, options, bias, residual), x, w, bias, residual, out)
+
+
+def gradient(
+    engine: Engine, op: str, dy: Any, other: Any, shape: Any, options: Options, out: Any = None
+) -> Array:
+    """``conv_grad_input``, where ``other`` is w, and ``conv_grad_weight``, where it is x."""
+    dy, other, _, _ = operands(engine, op, dy, other)
+    call = describe(op, dy, other, options, result_shape=shape)
+    return engine.run(call, dy, _conjugate(engine, other), None, None, out)
+
+
+def bias_gradient(engine: Engine, dy: Any, layout: Any, dtype: Any, out: Any = None) -> Array:
+    """``conv_grad_bias``."""
+    dy = _operand(engine, "dy", dy)
+    channels_last, result_dtype = describe_bias_gradient(dy, layout, dtype)
+    return engine.sum_channels(channels_first_view(dy) if channels_last else dy, result_dtype, out)
+
+
+def vjp(
+    engine: Engine, op: str, x: Any, w: Any, bias: Any, residual: Any, options: Options
+) -> tuple[Array, Pullback]:
+    """``conv_vjp`` for ``op="forward"``, and ``conv_transpose_vjp`` for ``op="transpose"``."""
+    x, w, bias, residual = operands(engine, op, x, w, bias, residual)
+    call = describe(op, x, w, options, bias, residual)
+    if call.activation is None:
+        z, y = None, engine.run(call, x, w, bias, residual, None)
+    else:
+        # The slope needs the value before the activation, and before rounding could move it to zero.
+        unrounded = other_pass(call, call.op, call.promoted, engine.accumulator(call.promoted))
+        z = engine.run(unrounded, x, w, bias, residual, None)
+        y = engine.activate(z, call.activation, call.dtype)
+    return y, _Pullback(engine, call, x, w, z, _dtype_of(bias), _dtype_of(residual))
+
+
+def _dtype_of(addend: Array | None) -> DType | None:
+    return None if addend is None else addend.dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Pullback:
+    """The chain rule for one call. It holds x and w themselves, not copies."""
+
+    engine: Engine
+    call: Call
+    x: Array
+    w: Array
+    z: Array | None
+    bias_dtype: DType | None
+    residual_dtype: DType | None
+
+    def __call__(self, dy: Any) -> Gradients:
+        engine, call = self.engine, self.call
+        dy = self._checked(dy)
+        dz = dy if call.activation is None else engine.activation_gradient(dy, self.z, call.activation)
+        x, w = _conjugate(engine, self.x), _conjugate(engine, self.w)
+
+        # Transposing swaps the roles of x and y.
+        dx_pass = ("grad_input" if call.op == "forward" else "forward", dz, w)
+        dw_pass = ("grad_weight", dz, x) if call.op == "forward" else ("grad_weight", x, dz)
+        # An integer operand has no floating dtype to ask for, and gets that of the computation.
+        default = dtypes.promote(dy.dtype, call.promoted)
+
+        def for_operand(own: DType | None, compute: Callable[[DType], Array]) -> Array | None:
+            if own is None:
+                return None
+            wanted = default if dtypes.is_integer(own) else own
+            if dtypes.is_complex(default) and not dtypes.is_complex(wanted):
+                return engine.convert(compute(dtypes.COMPLEX128).real, wanted)
+            return compute(wanted)
+
+        return Gradients(
+            x=for_operand(x.dtype, partial(self._run, *dx_pass)),
+            w=for_operand(w.dtype, partial(self._run, *dw_pass)),
+            bias=for_operand(
+                self.bias_dtype, lambda dtype: engine.sum_channels(call.data_view(dz), dtype, None)
+            ),
+            residual=for_operand(self.residual_dtype, partial(engine.convert, dz)),
+        )
+
+    def _checked(self, dy: Any) -> Array:
+        if isinstance(dy, _LISTS):
+            dy = self.engine.upload(_from_list("dy", dy, self.call.dtype))
+        dy = self.engine.array("dy", dy)
+        check_dy(dy.shape, self.call.shape)
+        if dtypes.is_complex(dtypes.check("dy", dy.dtype)) and not dtypes.is_complex(self.call.dtype):
+            raise TypeError(f"dy has dtype {dy.dtype}; expected a real dtype, as y is {self.call.dtype}")
+        return dy
+
+    def _run(self, op: str, first: Array, second: Array, dtype: DType) -> Array:
+        call = other_pass(self.call, op, dtypes.promote(first.dtype, second.dtype), dtype)
+        return self.engine.run(call, first, second, None, None, None)
+
+
+def _conjugate(engine: Engine, array: Array) -> Array:
+    return engine.convert(array, array.dtype, conjugate=True) if dtypes.is_complex(array.dtype) else array
