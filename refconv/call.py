@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 
 from refconv import arguments, dtypes
 from refconv.arguments import Shape
-from refconv.dtypes import DType
+from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
-
-Array = Any
-"""A NumPy or a CuPy array."""
 
 PASSES = ("forward", "grad_input", "grad_weight")
 ACTIVATIONS = ("relu", "silu")

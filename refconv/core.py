@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from refconv import dtypes
 from refconv.call import (
     OPERAND_NAMES,
-    Array,
     Call,
     Options,
     channels_first_view,
@@ -26,7 +25,7 @@ from refconv.call import (
     describe_bias_gradient,
     other_pass,
 )
-from refconv.dtypes import DType
+from refconv.dtypes import Array, DType
 
 
 class Gradients(NamedTuple):
@@ -41,14 +40,18 @@ class Gradients(NamedTuple):
 Pullback: TypeAlias = Callable[[Any], Gradients]
 
 
-class Engine(Protocol):
-    """The arithmetic behind the calls. No method modifies an operand."""
+class Arrays(Protocol):
+    """One kind of array, and how arguments become it."""
 
     def array(self, name: str, value: Any) -> Array:
-        """The argument ``name``, which is not a list, as this engine's array."""
+        """The argument ``name``, which is not a list, as this kind of array."""
 
     def upload(self, array: NDArray[Any]) -> Array:
-        """A NumPy array as this engine's array."""
+        """A NumPy array as this kind of array."""
+
+
+class Engine(Arrays, Protocol):
+    """The arithmetic behind the calls. No method modifies an operand."""
 
     def accumulator(self, dtype: DType) -> DType:
         """The dtype in which products of ``dtype`` are summed."""
@@ -86,7 +89,7 @@ def _from_list(name: str, value: Any, like: DType | None) -> NDArray[Any]:
     )
 
 
-def _operand(engine: Engine, name: str, value: Any, *others: Array) -> Array:
+def _operand(engine: Arrays, name: str, value: Any, *others: Array) -> Array:
     if not isinstance(value, _LISTS):
         return engine.array(name, value)
     known = [dtypes.check(f"the operand beside {name}", other.dtype) for other in others]
@@ -94,7 +97,7 @@ def _operand(engine: Engine, name: str, value: Any, *others: Array) -> Array:
 
 
 def operands(
-    engine: Engine, op: str, first: Any, second: Any, bias: Any = None, residual: Any = None
+    engine: Arrays, op: str, first: Any, second: Any, bias: Any = None, residual: Any = None
 ) -> tuple[Array, Array, Array, Array]:
     """A call's array arguments as the engine's arrays."""
     first_name, second_name = OPERAND_NAMES[op]

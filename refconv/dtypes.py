@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+Array: TypeAlias = Any
+"""A NumPy array or, in ``kernels_cu``, a CuPy array."""
 DType: TypeAlias = np.dtype[Any]
 
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128, INT64 = (

@@ -11,14 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refconv import activations, algorithms, dtypes, memory, padding
 from refconv.call import Call
-from refconv.dtypes import DType
+from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
-
-Array = NDArray[Any]
 
 BATCH_BYTES = 8 << 20
 """The size of the widened images that are worked on at once, unless a single image is larger."""

@@ -14,12 +14,11 @@ sees the whole input: padding comes before cropping.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from refconv.arguments import Pairs, Shape
+from refconv.dtypes import Array, DType
 
 MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 NAMES = ("valid", "same", "same_lower", "full", "causal")
@@ -68,13 +67,13 @@ def _overlap(size: Shape, amounts: Pairs) -> tuple[tuple[slice, ...], tuple[slic
     return tuple(kept), tuple(placed)
 
 
-def pad(x: NDArray[Any], amounts: Pairs, mode: str, dtype: np.dtype[Any]) -> NDArray[Any]:
+def pad(x: Array, amounts: Pairs, mode: str, dtype: DType) -> Array:
     """Pad the last axes of ``x``, one for each pair of ``amounts``, giving a contiguous ``dtype`` array."""
     first = x.ndim - len(amounts)
     size = x.shape[first:]
     if mode == "zeros" and any(low or high for low, high in amounts):
         padded_size = tuple(length + low + high for length, (low, high) in zip(size, amounts))
-        padded = np.zeros(x.shape[:first] + padded_size, dtype)
+        padded: Array = np.zeros(x.shape[:first] + padded_size, dtype)
         kept, placed = _overlap(size, amounts)
         padded[..., *placed] = x[..., *kept]
         return padded
@@ -84,7 +83,7 @@ def pad(x: NDArray[Any], amounts: Pairs, mode: str, dtype: np.dtype[Any]) -> NDA
     return np.ascontiguousarray(x, dtype)
 
 
-def fold(padded: NDArray[Any], size: Shape, amounts: Pairs, mode: str) -> NDArray[Any]:
+def fold(padded: Array, size: Shape, amounts: Pairs, mode: str) -> Array:
     """The adjoint of :func:`pad`: add each padded position to the input element that it read."""
     first = padded.ndim - len(amounts)
     for axis, (length, (low, high)) in enumerate(zip(size, amounts), first):
@@ -94,14 +93,14 @@ def fold(padded: NDArray[Any], size: Shape, amounts: Pairs, mode: str) -> NDArra
     return padded
 
 
-def _fold_last_axis(padded: NDArray[Any], length: int, low: int, high: int, mode: str) -> NDArray[Any]:
+def _fold_last_axis(padded: Array, length: int, low: int, high: int, mode: str) -> Array:
     if mode == "zeros" and low >= 0 and high >= 0:
         return padded[..., low : low + length]
-    folded = np.zeros_like(padded, shape=(*padded.shape[:-1], length))
+    folded: Array = np.zeros_like(padded, shape=(*padded.shape[:-1], length))
     kept, placed = _overlap((length,), ((low, high),))
     folded[..., *kept] = padded[..., *placed]
     if mode != "zeros":
         position = np.arange(-low, length + high)
         border = (position < 0) | (position >= length)
-        np.add.at(folded, (..., source(position[border], length, mode)), padded[..., border])
+        np.add.at(folded.T, source(position[border], length, mode), padded[..., border].T)
     return folded

@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 
 from refconv import arguments
 from refconv.algorithms import direct, im2col, implicit_gemm
+from refconv.dtypes import Array
 from refconv.problem import ConvProblem
-
-Array = NDArray[Any]
 
 
 class Algorithm(Protocol):

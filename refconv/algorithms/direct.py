@@ -8,14 +8,10 @@ over outputs disappears into NumPy. The gradients sum the same products over oth
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from refconv.dtypes import Array
 from refconv.problem import ConvProblem
-
-Array = NDArray[Any]
 
 
 def forward(problem: ConvProblem, x: Array, w: Array) -> Array:

@@ -14,15 +14,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refconv import memory
+from refconv.dtypes import Array
 from refconv.problem import ConvProblem
 
-Array = NDArray[Any]
 Box = tuple[slice, ...]
 
 WORKSPACE_BYTES = 16 << 20

@@ -19,15 +19,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refconv import memory
+from refconv.dtypes import Array
 from refconv.problem import ConvProblem
 
-Array = NDArray[Any]
 Offsets = NDArray[np.intp]
 
 TILE_OUTPUTS = 512

@@ -1,0 +1,22 @@
+"""A golden oracle for convolutions, with no tolerance to guess.
+
+It needs no GPU, no CuPy and no pytest, and takes NumPy, CuPy, PyTorch, JAX and MLX arrays.
+"""
+
+from refconv.testing.asserts import (
+    WeakBoundWarning,
+    assert_conv,
+    assert_conv_transpose,
+    assert_grad_bias,
+    assert_grad_input,
+    assert_grad_weight,
+)
+
+__all__ = [
+    "WeakBoundWarning",
+    "assert_conv",
+    "assert_conv_transpose",
+    "assert_grad_bias",
+    "assert_grad_input",
+    "assert_grad_weight",
+]
