@@ -1,0 +1,89 @@
+"""The emulator as a backend: NumPy arrays are its device memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from kernels_cu.runtime.backend import Array, Device
+from kernels_cu.runtime.emulator import native
+from kernels_cu.runtime.kernel import Launch
+from refconv.memory import physical_bytes
+
+# The most shared memory that one block can ask for, in KiB.
+_SHARED_KIB = {
+    "sm_75": 64,
+    "sm_80": 163,
+    "sm_86": 99,
+    "sm_87": 163,
+    "sm_89": 99,
+    "sm_90": 227,
+    "sm_90a": 227,
+    "sm_100": 227,
+    "sm_100a": 227,
+    "sm_103": 227,
+    "sm_110": 227,
+    "sm_120": 99,
+    "sm_120a": 99,
+    "sm_121": 99,
+}
+# Plans size their grids by this, and blocks run one after another, so more would only be slower.
+_MULTIPROCESSORS = 2
+
+
+class Emulator:
+    """Runs kernels on the CPU as if on a GPU of architecture ``arch``.
+
+    With ``check=True``, bad memory accesses, races and divergent barriers raise ``KernelError``.
+    """
+
+    array_type: type[Any] = np.ndarray
+
+    def __init__(self, arch: str = "sm_80", check: bool = False) -> None:
+        if not isinstance(arch, str):
+            raise TypeError(f'arch is {arch!r}; expected a string such as "sm_80"')
+        if arch not in _SHARED_KIB:
+            raise ValueError(f"arch is {arch!r}; expected one of {', '.join(_SHARED_KIB)}")
+        if not isinstance(check, bool | np.bool_):
+            raise TypeError(f"check is {check!r}; expected True or False")
+        self.check = bool(check)
+        self._device = Device("emulator", arch, _MULTIPROCESSORS, physical_bytes())
+
+    @property
+    def device(self) -> Device:
+        """The device that is emulated."""
+        return self._device
+
+    def on(self, arrays: Sequence[Array]) -> AbstractContextManager[object]:
+        """There is only one device, so nothing changes."""
+        return nullcontext()
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        """A contiguous, aligned copy, as a GPU would hold."""
+        copy = self.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """An aligned array of 0xFF bytes, so that an element that no thread wrote shows as NaN or -1."""
+        return np.ndarray(shape, dtype, buffer=native.allocate(math.prod(shape) * np.dtype(dtype).itemsize))
+
+    def address(self, array: Array) -> int:
+        """The address of the element at index (0, ..., 0)."""
+        return array.ctypes.data
+
+    def launch(self, launch: Launch, *arguments: Any) -> None:
+        """Compile the kernel if need be, check the arguments, and run it to its end."""
+        arch = self._device.arch
+        shared_limit = _SHARED_KIB[arch] * 1024
+        if launch.shared_bytes > shared_limit:
+            raise ValueError(
+                f"{launch.kernel.name}: shared_bytes is {launch.shared_bytes}; "
+                f"the limit on {arch} is {shared_limit}"
+            )
+        kernel = native.load(launch.kernel, arch, self.check)
+        kernel.run(launch, shared_limit, kernel.signature.bind(arguments, np.ndarray))

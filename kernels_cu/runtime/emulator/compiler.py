@@ -1,0 +1,180 @@
+"""Build the engine and the kernels into shared libraries, with the host's C++ compiler."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from kernels_cu.runtime import cache as disk
+from kernels_cu.runtime.emulator import rewrite
+from kernels_cu.runtime.kernel import CompileError, Kernel, headers
+
+_HERE = Path(__file__).resolve().parent
+_INCLUDE, _ENGINE = _HERE / "include", _HERE / "engine"
+_IS_MACOS = sys.platform == "darwin"
+
+_COMMON_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-omit-frame-pointer")
+# The fortified longjmp refuses to leave a fiber's stack.
+_ENGINE_FLAGS = (*_COMMON_FLAGS, "-O2", "-U_FORTIFY_SOURCE", "-fno-optimize-sibling-calls")
+_KERNEL_FLAGS = (
+    *_COMMON_FLAGS,
+    "-w",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fno-stack-protector",
+    # Kernels reinterpret memory freely, and a GPU's integers wrap.
+    "-fno-strict-aliasing",
+    "-fwrapv",
+    # The same results on x86-64 and Arm.
+    "-fsigned-char",
+    "-ffp-contract=off",
+    # A large frame touches each of its pages in turn, so that it cannot step over the stack's guard.
+    "-fstack-check" if _IS_MACOS else "-fstack-clash-protection",
+)
+_FAST_FLAGS = ("-O1", "-fno-math-errno")
+# A kernel finds the engine when it is loaded. Not reading libstdc++ makes linking several times faster.
+_LINK_FLAGS = ("-undefined", "dynamic_lookup") if _IS_MACOS else ("-nodefaultlibs", "-lm", "-lgcc")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """A C++ compiler that takes g++'s options."""
+
+    command: tuple[str, ...]
+
+    def run(self, *arguments: str, folder: Path | None = None) -> str:
+        """Return what the compiler writes to its standard output."""
+        try:
+            done = subprocess.run(
+                [*self.command, *arguments],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            raise CompileError(f"cannot run {shlex.join(self.command)}: {error}") from error
+        if done.returncode != 0:
+            raise CompileError(f"{shlex.join(self.command)} failed:\n{done.stderr}")
+        return done.stdout
+
+
+def find_compiler() -> Compiler | None:
+    """``$CXX`` if that is set, else the first of c++, g++ and clang++. None if it is not installed."""
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for program, *options in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if path := shutil.which(program):
+            return Compiler((os.path.abspath(path), *options))
+    return None
+
+
+def require_compiler() -> Compiler:
+    """The compiler, or an error that says how to get one."""
+    if compiler := find_compiler():
+        return compiler
+    chosen = os.environ.get("CXX", "").strip()
+    missing = f"$CXX is {chosen!r}, which was not found" if chosen else "found none of c++, g++ and clang++"
+    raise RuntimeError(
+        f"the emulator needs a C++ compiler, but {missing}. Install one (Debian, Ubuntu or WSL: "
+        "`sudo apt install g++`; macOS: `xcode-select --install`), or set CXX to its path."
+    )
+
+
+@cache
+def _version(compiler: Compiler) -> str:
+    return compiler.run("--version")
+
+
+@cache
+def _own_sources() -> dict[str, str]:
+    """Everything here that shapes a library, which includes the flags in this file."""
+    paths = [*_INCLUDE.glob("*.h"), *_ENGINE.glob("*.h"), *_ENGINE.glob("*.cpp")]
+    paths += [_HERE / "compiler.py", _HERE / "rewrite.py"]
+    return {path.relative_to(_HERE).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def _toolchain(compiler: Compiler) -> dict[str, object]:
+    return {
+        "emulator": _own_sources(),
+        "compiler": [*compiler.command, _version(compiler)],
+        "machine": [sys.platform, platform.machine(), *platform.libc_ver()],
+    }
+
+
+def engine_library(compiler: Compiler) -> bytes:
+    """The scheduler and the checker, which all kernels share."""
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="refconv-") as name:
+            folder = Path(name)
+            # As one translation unit, the files parse the standard headers once and inline each other.
+            unit = "".join(f'#include "{path.name}"\n' for path in sorted(_ENGINE.glob("*.cpp")))
+            (folder / "engine.cpp").write_text(unit, "utf-8")
+            includes = ("-iquote", str(_INCLUDE), "-iquote", str(_ENGINE))
+            inputs = ("engine.cpp", "-pthread", "-ldl")
+            compiler.run(*_ENGINE_FLAGS, *includes, "-shared", *inputs, "-o", "engine.so", folder=folder)
+            return (folder / "engine.so").read_bytes()
+
+    return disk.fetch({**_toolchain(compiler), "library": "engine"}, build)
+
+
+def kernel_library(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> bytes:
+    """One kernel, with the exports of ``include/entry.h``."""
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="refconv-") as name:
+            folder = Path(name)
+            try:
+                _preprocess(compiler, kernel, arch, check, folder)
+                _compile(compiler, check, folder)
+                compiler.run("-shared", "unit.o", *_LINK_FLAGS, "-o", "unit.so", folder=folder)
+            except CompileError as error:
+                raise CompileError(f"cannot compile {kernel.entry} of {kernel.filename}: {error}") from None
+            return (folder / "unit.so").read_bytes()
+
+    inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "check": check}
+    return disk.fetch({**_toolchain(compiler), **inputs}, build)
+
+
+def _main_file(kernel: Kernel) -> str:
+    name = re.sub(r"[^\w.-]", "_", Path(kernel.filename).name)
+    return name if name.endswith(".cu") else f"{name}.cu"
+
+
+def source_files(kernel: Kernel) -> dict[str, str]:
+    """The kernel's own file and the headers that it may include, by the names that the compiler sees."""
+    return {**headers(), _main_file(kernel): kernel.source}
+
+
+def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool, folder: Path) -> None:
+    """Write ``unit.ii``: the kernel as plain C++."""
+    for name, text in source_files(kernel).items():
+        (folder / name).write_text(text, "utf-8")
+    unit = [
+        '#include "cuda_runtime.h"',
+        f'#include "{_main_file(kernel)}"',
+        f"constexpr auto emulator_entry = &{kernel.entry};",
+        '#include "entry.h"',
+    ]
+    (folder / "unit.cpp").write_text("\n".join(unit) + "\n", "utf-8")
+    number = int(arch.removeprefix("sm_").rstrip("a"))
+    macros = ("-DREFCONV_EMULATOR=1", "-D__CUDACC__=1", f"-D__CUDA_ARCH__={number * 10}")
+    # NVRTC has no standard library either.
+    includes = ("-nostdinc", "-I", str(_INCLUDE), "-I", ".")
+    expanded = compiler.run(*_KERNEL_FLAGS, *macros, *includes, "-E", "unit.cpp", folder=folder)
+    (folder / "unit.ii").write_text(rewrite.to_host_cpp(expanded), "utf-8")
+
+
+def _compile(compiler: Compiler, check: bool, folder: Path) -> None:
+    """Write ``unit.o``."""
+    compiler.run(*_KERNEL_FLAGS, *_FAST_FLAGS, "-c", "unit.ii", "-o", "unit.o", folder=folder)

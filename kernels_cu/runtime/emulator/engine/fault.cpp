@@ -1,0 +1,140 @@
+// A fault writes its message and jumps straight back to `catch_faults`, leaving the fibers where they are.
+#include "fault.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+
+#include <cstdarg>
+#include <cstdio>
+
+namespace emulator {
+namespace {
+
+constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
+constexpr size_t kSignalStackBytes = 256 * 1024;
+
+char message[4096];
+sigjmp_buf escape;
+pthread_t launcher;
+const char* kernel_library;
+struct sigaction outer_actions[NSIG];
+stack_t outer_signal_stack;
+
+// The last resort, for what no check caught beforehand.
+void on_signal(int number, siginfo_t* details, void*) {
+  if (!pthread_equal(pthread_self(), launcher)) {
+    // Another thread of the process crashed. It will retry the instruction, and meet the usual handler.
+    sigaction(number, &outer_actions[number], nullptr);
+    return;
+  }
+  if (running == nullptr) fail("the emulator's own state was overwritten; check=True finds bad stores");
+  const char* deed = "accessed memory that is unmapped, read-only or misaligned";
+  if (number == SIGFPE) deed = "divided an integer by zero, or the lowest integer by -1";
+  if (number == SIGILL || number == SIGTRAP) deed = "ran into undefined behaviour, such as a missing return";
+  if (running->fiber->guards(details->si_addr)) deed = "overflowed its stack";
+  fail("crash: %s, %s %s%s", name_of_block().chars, name_of(*running).chars, deed,
+       launch.check ? "" : "; check=True may say where");
+}
+
+void install_handlers() {
+  // The handler needs a stack of its own, as the fault may be that a fiber's is full.
+  static char signal_stack[kSignalStackBytes];
+  stack_t stack = {};
+  stack.ss_sp = signal_stack;
+  stack.ss_size = kSignalStackBytes;
+  sigaltstack(&stack, &outer_signal_stack);
+  struct sigaction action = {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  for (int number : kFatalSignals) sigaction(number, &action, &outer_actions[number]);
+}
+
+void restore_handlers() {
+  for (int number : kFatalSignals) sigaction(number, &outer_actions[number], nullptr);
+  // macOS wants a plausible size even for a stack that it is told to disable.
+  if (outer_signal_stack.ss_flags & SS_DISABLE) outer_signal_stack.ss_size = kSignalStackBytes;
+  sigaltstack(&outer_signal_stack, nullptr);
+}
+
+}  // namespace
+
+const char* library_holding(const void* address) {
+  Dl_info info;
+  return dladdr(address, &info) != 0 ? static_cast<const char*>(info.dli_fbase) : nullptr;
+}
+
+const char* catch_faults(void (*body)()) {
+  launcher = pthread_self();
+  kernel_library = launch.check ? library_holding(launch.module) : nullptr;
+  message[0] = '\0';
+  install_handlers();
+  if (sigsetjmp(escape, /*savemask=*/1) == 0) body();
+  restore_handlers();
+  return message[0] != '\0' ? message : nullptr;
+}
+
+void fail(const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  siglongjmp(escape, 1);
+}
+
+void fail_here(const char* kind, const Text& deed) {
+  fail("%s: %s, %s %s%s", kind, name_of_block().chars, name_of(*running).chars, deed.chars,
+       at(trace_of(*running)).chars);
+}
+
+Text text(const char* format, ...) {
+  Text result;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(result.chars, sizeof result.chars, format, arguments);
+  va_end(arguments);
+  return result;
+}
+
+Trace trace_of(const Thread& thread) {
+  // On both architectures a frame starts with its caller's frame and the address to return to.
+  struct Frame {
+    const Frame* caller;
+    const char* return_address;
+  };
+  Trace trace = {};
+  if (!launch.check) return trace;
+  const Frame* frame = static_cast<const Frame*>(thread.frame);
+  for (uint32_t& call : trace.calls) {
+    // The outermost frames are the engine's own.
+    if (!thread.fiber->holds(frame, sizeof(Frame)) || frame->caller == nullptr) break;
+    call = frame->return_address - 1 - kernel_library;
+    frame = frame->caller;
+  }
+  return trace;
+}
+
+Text name_of(const Thread& thread) {
+  return text("thread (%u, %u, %u)", thread.index.x, thread.index.y, thread.index.z);
+}
+
+Text name_of_block() {
+  const uint3& index = launch.module->position->block_index;
+  return text("block (%u, %u, %u)", index.x, index.y, index.z);
+}
+
+Text at(const Trace& trace) {
+  Text offsets = {};
+  for (uint32_t call : trace.calls) {
+    if (call != 0) offsets = text("%s %#x", offsets.chars, call);
+  }
+  return text("<trace%s>", offsets.chars);
+}
+
+EMULATOR_EXPORT void emulator_trap(const char* reason) {
+  REMEMBER_CALLER();
+  fail_here("trap", text("stopped because %s", reason));
+}
+
+}  // namespace emulator

@@ -1,0 +1,68 @@
+// The launch in progress, and the threads of its current block. There is one launch at a time.
+#pragma once
+
+#include <cstdint>
+
+#include "abi.h"
+#include "fiber.h"
+
+namespace emulator {
+
+constexpr int kMaxThreads = 1024;
+// Fills memory that nothing has written. It reads as NaN in every floating-point type, and as -1.
+constexpr int kPoison = 0xff;
+
+// An array argument. This struct and the next are mirrored in native.py.
+struct Buffer {
+  const char *begin, *end;
+  const char* origin;  // The pointer that the kernel was given.
+  size_t item_bytes;
+  int argument;
+  bool writable;
+};
+
+struct Launch {
+  const Module* module;
+  uint3 grid, block;
+  size_t dynamic_shared_bytes, shared_limit;
+  const char* values;
+  size_t value_stride, value_count;
+  const Buffer* buffers;
+  size_t buffer_count;
+  bool check;
+};
+
+// The innermost calls that led somewhere, as offsets into the kernel's library. Unused entries are 0.
+struct Trace {
+  static constexpr int kDepth = 8;
+  uint32_t calls[kDepth];
+};
+
+enum class State { kReady, kAtBarrier, kAtCollective, kExited };
+
+struct Thread {
+  int rank;  // The linear index in the block.
+  uint3 index;
+  State state;
+  Fiber* fiber;
+  const void* frame;  // The stack frame of the engine function that the kernel called last.
+
+  // What it waits for, at a collective.
+  const char* operation;
+  unsigned mask;
+  void* record;
+  Combine combine;
+
+  int warp() const { return rank / kWarpLanes; }
+  int lane() const { return rank % kWarpLanes; }
+};
+
+inline Launch launch;
+inline Thread threads[kMaxThreads];
+inline int thread_count;
+inline Thread* running;  // Null while the scheduler itself runs.
+
+// Every function that a kernel calls, and that can report a fault, starts with this.
+#define REMEMBER_CALLER() (emulator::running->frame = __builtin_frame_address(0))
+
+}  // namespace emulator

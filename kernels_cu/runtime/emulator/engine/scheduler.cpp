@@ -1,0 +1,187 @@
+// Each CUDA thread is a fiber, which runs until it exits or has to wait for other threads:
+//
+//   until every thread has exited:
+//     for each warp:
+//       run its lanes, and complete its collectives, until all have exited or reached a barrier
+//     open the barrier
+//
+// A warp gets as far ahead of the next as CUDA allows, so a missing barrier tends to give wrong numbers.
+// The order is fixed, so results are the same on every run.
+#include "scheduler.h"
+
+#include <cstring>
+
+#include "fault.h"
+#include "launch.h"
+
+namespace emulator {
+namespace {
+
+int votes_at_barrier, votes_at_last_barrier;
+
+struct Warp {
+  Thread* lanes;
+  int size;  // The last warp of a block may be partial.
+
+  Thread* begin() const { return lanes; }
+  Thread* end() const { return lanes + size; }
+};
+
+void stop_running(State state) {
+  running->state = state;
+  running->fiber->suspend();
+}
+
+void thread_body() {
+  launch.module->run(launch.values, launch.value_stride);
+  stop_running(State::kExited);
+}
+
+void release_fiber(Thread& thread) {
+  if (thread.fiber != nullptr) thread.fiber->give_back();
+  thread.fiber = nullptr;
+}
+
+void run_thread(Thread& thread) {
+  if (thread.fiber == nullptr) thread.fiber = Fiber::take(thread_body);
+  if (thread.fiber == nullptr) fail("there is no memory for the stack of %s", name_of(thread).chars);
+  launch.module->position->thread_index = thread.index;
+  launch.module->position->lane = thread.lane();
+  running = &thread;
+  thread.fiber->resume();
+  running = nullptr;
+  if (thread.state == State::kExited) release_fiber(thread);
+}
+
+// As on sm_70 and later, a collective does not wait for lanes that have exited.
+bool is_awaited(const Thread& lane, unsigned mask) {
+  return (mask >> lane.lane() & 1) && lane.state != State::kExited;
+}
+
+// A lane that keeps the collective of `waiter` from completing, or null. Lanes may meet from different lines
+// of the source, but must agree on the operation and the mask.
+const Thread* find_absentee(Warp warp, const Thread& waiter) {
+  for (const Thread& lane : warp) {
+    if (!is_awaited(lane, waiter.mask)) continue;
+    if (lane.state != State::kAtCollective || lane.mask != waiter.mask) return &lane;
+    if (lane.operation != waiter.operation && strcmp(lane.operation, waiter.operation) != 0) return &lane;
+  }
+  return nullptr;
+}
+
+void complete_collective(Warp warp, const Thread& waiter) {
+  void* records[kWarpLanes] = {};
+  for (Thread& lane : warp) {
+    if (!is_awaited(lane, waiter.mask)) continue;
+    records[lane.lane()] = lane.record;
+    lane.state = State::kReady;
+  }
+  waiter.combine(records);
+}
+
+Text describe_wait(const Thread& thread) {
+  const Text where = at(trace_of(thread));
+  if (thread.state == State::kAtBarrier) return text("waits in __syncthreads%s", where.chars);
+  return text("waits in %s with mask 0x%08x%s", thread.operation, thread.mask, where.chars);
+}
+
+[[noreturn]] void fail_to_meet(const char* kind, const Thread& first, const Thread& second) {
+  fail("%s: in %s, %s %s\nbut %s %s", kind, name_of_block().chars, name_of(first).chars,
+       describe_wait(first).chars, name_of(second).chars,
+       second.state == State::kExited ? "has exited without reaching it" : describe_wait(second).chars);
+}
+
+void run_warp(Warp warp) {
+  for (;;) {
+    for (Thread& lane : warp) {
+      if (lane.state == State::kReady) run_thread(lane);
+    }
+    const Thread* stuck = nullptr;
+    bool progressed = false;
+    for (const Thread& lane : warp) {
+      if (lane.state != State::kAtCollective) continue;
+      if (find_absentee(warp, lane) == nullptr) {
+        complete_collective(warp, lane);
+        progressed = true;
+      } else if (stuck == nullptr) {
+        stuck = &lane;
+      }
+    }
+    if (progressed) continue;
+    if (stuck != nullptr) fail_to_meet("deadlock", *stuck, *find_absentee(warp, *stuck));
+    return;
+  }
+}
+
+// The hardware counts arrivals at any barrier, and stops counting threads that exit. CUDA C++ promises less:
+// every thread of the block must come to the same barrier. A checked launch holds a kernel to that.
+void check_convergence(const Thread& waiter) {
+  const Trace expected = trace_of(waiter);
+  for (int rank = 0; rank < thread_count; ++rank) {
+    const Thread& other = threads[rank];
+    if (other.state == State::kExited) fail_to_meet("divergent barrier", waiter, other);
+    const Trace actual = trace_of(other);
+    if (memcmp(&actual, &expected, sizeof(Trace)) != 0) fail_to_meet("divergent barrier", waiter, other);
+  }
+}
+
+// Returns false if no thread is left to wait.
+bool open_barrier() {
+  Thread* const end = threads + thread_count;
+  Thread* waiter = threads;
+  while (waiter != end && waiter->state == State::kExited) ++waiter;
+  if (waiter == end) return false;
+  if (launch.check) check_convergence(*waiter);
+  for (; waiter != end; ++waiter) {
+    if (waiter->state == State::kAtBarrier) waiter->state = State::kReady;
+  }
+  votes_at_last_barrier = votes_at_barrier;
+  return true;
+}
+
+}  // namespace
+
+void create_threads() {
+  const uint3 size = launch.block;
+  thread_count = size.x * size.y * size.z;
+  for (int rank = 0; rank < thread_count; ++rank) {
+    threads[rank].rank = rank;
+    threads[rank].index = {rank % size.x, rank / size.x % size.y, rank / size.x / size.y};
+  }
+}
+
+void run_block() {
+  for (int rank = 0; rank < thread_count; ++rank) threads[rank].state = State::kReady;
+  do {
+    votes_at_barrier = 0;
+    for (int first = 0; first < thread_count; first += kWarpLanes) {
+      const int left = thread_count - first;
+      run_warp({threads + first, left < kWarpLanes ? left : kWarpLanes});
+    }
+  } while (open_barrier());
+}
+
+void abandon_threads() {
+  running = nullptr;
+  for (int rank = 0; rank < thread_count; ++rank) release_fiber(threads[rank]);
+}
+
+void wait_for_lanes(const char* name, unsigned mask, void* record, Combine combine) {
+  if (!(mask >> running->lane() & 1)) {
+    fail_here("bad mask", text("calls %s with mask 0x%08x, which leaves out its own lane", name, mask));
+  }
+  running->operation = name;
+  running->mask = mask;
+  running->record = record;
+  running->combine = combine;
+  stop_running(State::kAtCollective);
+}
+
+EMULATOR_EXPORT int emulator_barrier(bool predicate) {
+  REMEMBER_CALLER();
+  votes_at_barrier += predicate;
+  stop_running(State::kAtBarrier);
+  return votes_at_last_barrier;
+}
+
+}  // namespace emulator

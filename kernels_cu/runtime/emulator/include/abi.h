@@ -1,0 +1,73 @@
+// The contract between a compiled kernel and the engine that runs it.
+//
+// The engine is built once and each kernel separately, so that a kernel compiles fast. Nothing on the
+// kernel's side includes a standard header, for the same reason.
+#pragma once
+
+typedef __SIZE_TYPE__ size_t;
+
+struct uint3 {
+  unsigned x, y, z;
+};
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 sizes) : x(sizes.x), y(sizes.y), z(sizes.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
+};
+
+#define EMULATOR_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace emulator {
+
+constexpr int kWarpLanes = 32;
+constexpr size_t kMaxStaticSharedBytes = 48 * 1024;
+
+// CUDA's built-in variables. The engine updates them whenever it changes threads.
+struct Position {
+  uint3 thread_index, block_index;
+  dim3 block_size, grid_size;
+  int lane;
+};
+
+// One compiled kernel.
+struct Module {
+  Position* position;
+  // Runs the current thread to its end. Argument i lies at `values + i * stride`.
+  void (*run)(const char* values, size_t stride);
+};
+
+// Computes every lane's result of a warp-wide operation. `records` has an entry for each lane of the warp,
+// which is null if the lane does not take part.
+using Combine = void (*)(void* const* records);
+
+}  // namespace emulator
+
+// Waits for the whole block, and returns how many threads passed a true `predicate`.
+EMULATOR_EXPORT int emulator_barrier(bool predicate);
+
+// Waits until the live lanes in `mask` have all brought a record, then calls `combine` once for all of them.
+// Shuffles and votes are built on this, and any other warp-wide instruction can be.
+EMULATOR_EXPORT void emulator_collective(const char* name, unsigned mask, void* record,
+                                         emulator::Combine combine);
+EMULATOR_EXPORT void emulator_syncwarp(unsigned mask);
+EMULATOR_EXPORT unsigned emulator_ballot(const char* name, unsigned mask, bool predicate);
+EMULATOR_EXPORT unsigned long long emulator_shuffle(const char* name, unsigned mask, unsigned long long value,
+                                                    int source_lane);
+
+// The two halves of an atomic update. No other thread runs between them.
+EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes);
+EMULATOR_EXPORT void emulator_atomic_store(void* address, const void* value, size_t bytes);
+
+// The address of a `__shared__` variable of `module`, asked for once per declaration.
+EMULATOR_EXPORT void* emulator_static_shared(const emulator::Module* module, const char* name, size_t bytes,
+                                             size_t alignment);
+EMULATOR_EXPORT void* emulator_dynamic_shared();
+
+// To and from a 16-bit floating-point format. Rounding is to nearest, with ties to even.
+EMULATOR_EXPORT unsigned short emulator_round16(double value, int fraction_bits);
+EMULATOR_EXPORT float emulator_widen16(unsigned short bits, int fraction_bits);
+
+EMULATOR_EXPORT int emulator_printf(const char* format, ...);
+EMULATOR_EXPORT __attribute__((noreturn)) void emulator_trap(const char* reason);

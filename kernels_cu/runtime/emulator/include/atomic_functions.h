@@ -1,0 +1,58 @@
+// Atomics. Threads change only at barriers and warp-wide operations, so a load followed by a store is
+// already atomic. Both go through the engine so that the checker can tell them from plain accesses.
+#pragma once
+
+#include "abi.h"
+
+namespace emulator {
+
+// Replaces `*address` by `update(*address)` and returns the old value.
+template <typename T, typename Update>
+T atomically(T* address, Update update) {
+  T old;
+  emulator_atomic_load(&old, address, sizeof(T));
+  const T updated = update(old);
+  emulator_atomic_store(address, &updated, sizeof(T));
+  return old;
+}
+
+}  // namespace emulator
+
+// Each exists for the types that CUDA has it for, so that what compiles here also compiles there.
+#define EMULATOR_ATOMIC(name, T, updated)                                 \
+  inline T name(T* address, T value) {                                    \
+    return emulator::atomically(address, [&](T old) { return updated; }); \
+  }
+
+#define EMULATOR_INTEGER_ATOMIC(name, updated) \
+  EMULATOR_ATOMIC(name, int, updated)          \
+  EMULATOR_ATOMIC(name, unsigned, updated)     \
+  EMULATOR_ATOMIC(name, unsigned long long, updated)
+
+#define EMULATOR_COMPARE_AND_SWAP(T)                                                            \
+  inline T atomicCAS(T* address, T expected, T value) {                                         \
+    return emulator::atomically(address, [&](T old) { return old == expected ? value : old; }); \
+  }
+
+// clang-format off
+EMULATOR_INTEGER_ATOMIC(atomicAdd, old + value)
+EMULATOR_INTEGER_ATOMIC(atomicMin, value < old ? value : old)
+EMULATOR_INTEGER_ATOMIC(atomicMax, value > old ? value : old)
+EMULATOR_INTEGER_ATOMIC(atomicAnd, old & value)
+EMULATOR_INTEGER_ATOMIC(atomicOr, old | value)
+EMULATOR_INTEGER_ATOMIC(atomicXor, old ^ value)
+EMULATOR_INTEGER_ATOMIC(atomicExch, value)
+EMULATOR_ATOMIC(atomicAdd, float, old + value)
+EMULATOR_ATOMIC(atomicAdd, double, old + value)
+EMULATOR_ATOMIC(atomicSub, int, old - value)
+EMULATOR_ATOMIC(atomicSub, unsigned, old - value)
+EMULATOR_ATOMIC(atomicMin, long long, value < old ? value : old)
+EMULATOR_ATOMIC(atomicMax, long long, value > old ? value : old)
+EMULATOR_ATOMIC(atomicExch, float, value)
+EMULATOR_ATOMIC(atomicInc, unsigned, old >= value ? 0 : old + 1)
+EMULATOR_ATOMIC(atomicDec, unsigned, old == 0 || old > value ? value : old - 1)
+EMULATOR_COMPARE_AND_SWAP(unsigned short)
+EMULATOR_COMPARE_AND_SWAP(int)
+EMULATOR_COMPARE_AND_SWAP(unsigned)
+EMULATOR_COMPARE_AND_SWAP(unsigned long long)
+// clang-format on

@@ -1,0 +1,158 @@
+"""Load the compiled libraries into this process, and call them through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler
+from kernels_cu.runtime.emulator.faults import kernel_error
+from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
+from kernels_cu.runtime.signature import Signature
+
+ALIGNMENT = 256
+"""What ``cudaMalloc`` promises."""
+_POISON = 0xFF
+
+# The engine keeps its state in global variables, and loading a kernel may touch them too.
+_engine_lock = threading.Lock()
+
+
+class _Buffer(ctypes.Structure):
+    """``Buffer`` of ``engine/launch.h``."""
+
+    _fields_ = (
+        ("begin", ctypes.c_void_p),
+        ("end", ctypes.c_void_p),
+        ("origin", ctypes.c_void_p),
+        ("item_bytes", ctypes.c_size_t),
+        ("argument", ctypes.c_int),
+        ("writable", ctypes.c_bool),
+    )
+
+
+class _Launch(ctypes.Structure):
+    """``Launch`` of ``engine/launch.h``."""
+
+    _fields_ = (
+        ("module", ctypes.c_void_p),
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("dynamic_shared_bytes", ctypes.c_size_t),
+        ("shared_limit", ctypes.c_size_t),
+        ("values", ctypes.c_void_p),
+        ("value_stride", ctypes.c_size_t),
+        ("value_count", ctypes.c_size_t),
+        ("buffers", ctypes.POINTER(_Buffer)),
+        ("buffer_count", ctypes.c_size_t),
+        ("check", ctypes.c_bool),
+    )
+
+
+def allocate(size: int) -> np.ndarray[Any, Any]:
+    """``size`` aligned bytes, which read as NaN in every floating-point type and as -1."""
+    # The margins keep arrays apart, so that a short overrun does not land in another one.
+    memory = np.full(size + 3 * ALIGNMENT, _POISON, np.uint8)
+    start = ALIGNMENT + -memory.ctypes.data % ALIGNMENT
+    return memory[start:][:size]
+
+
+def _open(library: bytes, mode: int) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory(prefix="refconv-") as folder:
+        path = Path(folder) / "library.so"
+        path.write_bytes(library)
+        return ctypes.CDLL(str(path), mode)
+
+
+@cache
+def _engine() -> ctypes.CDLL:
+    # Global, because kernels call into it.
+    engine = _open(engine_library(require_compiler()), ctypes.RTLD_GLOBAL)
+    engine.emulator_launch.restype = engine.emulator_output.restype = ctypes.c_char_p
+    return engine
+
+
+class LoadedKernel:
+    """One kernel, ready to run."""
+
+    def __init__(self, kernel: Kernel, arch: str, check: bool) -> None:
+        self._check = check
+        self._library = kernel_library(require_compiler(), kernel, arch, check)
+        with _engine_lock:
+            self._engine = _engine()
+            try:
+                exports = _open(self._library, ctypes.RTLD_LOCAL)
+            except OSError as error:  # Such as a function that is declared but not defined.
+                raise CompileError(f"cannot load {kernel.entry} of {kernel.filename}: {error}") from None
+            exports.emulator_module.restype = ctypes.c_void_p
+            exports.emulator_signature.restype = ctypes.POINTER(ctypes.c_int)
+            self._module = exports.emulator_module()
+            codes = exports.emulator_signature()
+        self.signature = Signature(kernel.name, codes[1 : 1 + codes[0]])
+
+    def run(self, launch: Launch, shared_limit: int, arguments: Sequence[Any]) -> None:
+        """Run the whole grid, on arguments that ``signature`` has bound."""
+        values = _lay_out(arguments)
+        buffers = self._buffers(arguments)
+        request = _Launch(
+            module=self._module,
+            grid=tuple(launch.grid),
+            block=tuple(launch.block),
+            dynamic_shared_bytes=launch.shared_bytes,
+            shared_limit=shared_limit,
+            values=values.ctypes.data,
+            value_stride=values.shape[1],
+            value_count=len(values),
+            buffers=(_Buffer * len(buffers))(*buffers),
+            buffer_count=len(buffers),
+            check=self._check,
+        )
+        with _engine_lock:
+            fault = self._engine.emulator_launch(ctypes.byref(request))
+            output = self._engine.emulator_output()
+        if output:
+            sys.stdout.write(output.decode(errors="replace"))
+        if fault:
+            raise kernel_error(launch.kernel, self._library, fault.decode(errors="replace"))
+
+    def _buffers(self, arguments: Sequence[Any]) -> list[_Buffer]:
+        """The memory that the kernel may touch."""
+        buffers = []
+        for index, (parameter, array) in enumerate(zip(self.signature.parameters, arguments)):
+            if not isinstance(array, np.ndarray):
+                continue
+            if not (parameter.is_const or array.flags.writeable):
+                raise ValueError(
+                    f"{self.signature.name}: argument {index} is read-only, but its parameter is not a "
+                    "pointer to const; pass a copy, or declare the parameter const"
+                )
+            origin = array.ctypes.data
+            begin, end = byte_bounds(array) if array.size else (origin, origin)
+            buffers.append(_Buffer(begin, end, origin, array.itemsize, index, not parameter.is_const))
+        return buffers
+
+
+def _lay_out(arguments: Sequence[Any]) -> np.ndarray[Any, Any]:
+    """The bytes of each argument, in a row that is aligned for any type."""
+    scalars = [np.uintp(value.ctypes.data) if isinstance(value, np.ndarray) else value for value in arguments]
+    widest = max((scalar.itemsize for scalar in scalars), default=1)
+    stride = widest + -widest % ALIGNMENT
+    rows = b"".join(np.asarray(scalar).tobytes().ljust(stride, b"\0") for scalar in scalars)
+    values = allocate(len(rows))
+    values[:] = np.frombuffer(rows, np.uint8)
+    return values.reshape(len(scalars), stride)
+
+
+@cache
+def load(kernel: Kernel, arch: str, check: bool) -> LoadedKernel:
+    """Build or fetch a kernel. It stays loaded until the process ends."""
+    return LoadedKernel(kernel, arch, check)

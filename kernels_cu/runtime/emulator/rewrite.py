@@ -1,0 +1,105 @@
+"""The edits to a kernel that a header cannot make. None of them moves a line.
+
+They apply to preprocessed source, in which comments are gone and headers and macros are expanded.
+A ``__shared__`` declaration becomes a struct, from which the compiler works out types and alignments, and a
+reference to memory that the engine owns::
+
+    __shared__ float tile[8][33];
+
+    struct __shared_0 { float tile[8][33]; };
+    static auto& tile = emulator::static_shared<decltype(__shared_0::tile)>("tile", ...);
+
+The reference is static so that lambdas use it without capturing it, as they do a shared variable.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from kernels_cu.runtime.kernel import CompileError
+
+_UNROLL = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(?:no)?unroll\b.*", re.MULTILINE)
+_TOKEN = re.compile(
+    r"""
+      (?P<directive> ^[ \t]*\#.* )
+    | R"(?P<fence>[^(\s]*)\( (?s:.*?) \)(?P=fence)"   # a raw string
+    | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'       # a string or a character
+    | \d[\w.']* | \w+ | :: | \S
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_STORAGE = {"__shared__", "extern", "static"}
+_ATTRIBUTES = {"__attribute__", "alignas"}
+_OPENING, _CLOSING = {"(", "[", "{"}, {")", "]", "}"}
+
+Token = re.Match[str]
+Edit = tuple[int, int, str]
+"""Replace the text from one position up to another."""
+
+
+def to_host_cpp(source: str) -> str:
+    """Turn preprocessed CUDA into C++."""
+    source = _UNROLL.sub("", source)
+    if "__shared__" not in source:
+        return source
+    tokens = [token for token in _TOKEN.finditer(source) if not token["directive"]]
+    edits: list[Edit] = []
+    for index, token in enumerate(tokens):
+        if token[0] == "__shared__":
+            edits += _redeclare(_statement_around(tokens, index), f"__shared_{index}")
+    for start, end, text in sorted(edits, reverse=True):
+        source = source[:start] + text + source[end:]
+    return source
+
+
+def _statement_around(tokens: list[Token], index: int) -> list[Token]:
+    """The declaration that holds ``tokens[index]``, with its semicolon."""
+    start = index
+    while start > 0 and tokens[start - 1][0] not in {";", "{", "}", ":"}:
+        start -= 1
+    depth = 0
+    for end in range(start, len(tokens)):
+        depth += (tokens[end][0] in _OPENING) - (tokens[end][0] in _CLOSING)
+        if depth == 0 and tokens[end][0] == ";":
+            return tokens[start : end + 1]
+    raise CompileError("a __shared__ declaration does not end in a semicolon")
+
+
+def _declared_names(statement: list[Token]) -> Iterator[Token]:
+    """Each variable's name: the last word, outside all brackets, before a comma or the semicolon."""
+    depth = angles = 0
+    name = statement[0]
+    for token in statement:
+        text = token[0]
+        depth += (text in _OPENING) - (text in _CLOSING)
+        if depth == 0:
+            angles += (text == "<") - (text == ">")
+        if depth or angles:
+            continue
+        if text == "=":
+            raise CompileError(f"the __shared__ variable {name[0]} cannot have an initialiser")
+        if text in {",", ";"}:
+            yield name
+        elif text.isidentifier() and text not in _ATTRIBUTES | _STORAGE:
+            name = token
+
+
+def _redeclare(statement: list[Token], struct: str) -> Iterator[Edit]:
+    is_dynamic = any(token[0] == "extern" for token in statement)
+    yield statement[0].start(), statement[0].start(), f"struct {struct} {{ "
+    for previous, token in zip([statement[0], *statement], statement):
+        if token[0] in _STORAGE:
+            yield token.start(), token.end(), ""
+        elif is_dynamic and (previous[0], token[0]) == ("[", "]"):
+            yield token.start(), token.end(), "1]"  # A member needs a size.
+    references = (_reference(struct, name[0], is_dynamic) for name in _declared_names(statement))
+    yield statement[-1].start(), statement[-1].end(), "; };" + "".join(references)
+
+
+def _reference(struct: str, name: str, is_dynamic: bool) -> str:
+    member = f"{struct}::{name}"
+    if is_dynamic:
+        return f" static auto& {name} = ::emulator::dynamic_shared((decltype({member})*)nullptr);"
+    memory = f'::emulator::static_shared<decltype({member})>("{name}", __alignof__((({struct}*)0)->{name}))'
+    return f" static auto& {name} = {memory};"
