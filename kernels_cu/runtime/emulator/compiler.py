@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from kernels_cu.runtime import cache as disk
-from kernels_cu.runtime.emulator import rewrite
+from kernels_cu.runtime.emulator import clang_copies, rewrite
 from kernels_cu.runtime.kernel import CompileError, Kernel, headers
 
 _HERE = Path(__file__).resolve().parent
@@ -41,6 +41,18 @@ _KERNEL_FLAGS = (
     "-fstack-check" if _IS_MACOS else "-fstack-clash-protection",
 )
 _FAST_FLAGS = ("-O1", "-fno-math-errno")
+# See engine/hooks.cpp. An optimiser would split vector accesses, and merge or drop others.
+_CHECK_FLAGS = ("-O0", "-gdwarf-4", "-g1", "-fsanitize=thread,alignment,integer-divide-by-zero")
+_GCC_CHECK_FLAGS = (
+    "--param=tsan-instrument-func-entry-exit=0",
+    # Otherwise a struct that goes straight from memory into a call, as in `f(x[i])`, is not seen.
+    "-fno-elide-constructors",
+)
+_CLANG_CHECK_FLAGS = (
+    *("-mllvm", "-tsan-instrument-func-entry-exit=0"),
+    *("-mllvm", "-tsan-instrument-memintrinsics=0"),  # clang_copies.py sees to these.
+    *("-mllvm", "-tsan-instrument-read-before-write"),  # Otherwise `sum[i] += x` is only a write.
+)
 # A kernel finds the engine when it is loaded. Not reading libstdc++ makes linking several times faster.
 _LINK_FLAGS = ("-undefined", "dynamic_lookup") if _IS_MACOS else ("-nodefaultlibs", "-lm", "-lgcc")
 
@@ -99,7 +111,7 @@ def _version(compiler: Compiler) -> str:
 def _own_sources() -> dict[str, str]:
     """Everything here that shapes a library, which includes the flags in this file."""
     paths = [*_INCLUDE.glob("*.h"), *_ENGINE.glob("*.h"), *_ENGINE.glob("*.cpp")]
-    paths += [_HERE / "compiler.py", _HERE / "rewrite.py"]
+    paths += [_HERE / name for name in ("compiler.py", "rewrite.py", "clang_copies.py")]
     return {path.relative_to(_HERE).as_posix(): path.read_text("utf-8") for path in paths}
 
 
@@ -168,7 +180,9 @@ def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool, fold
     ]
     (folder / "unit.cpp").write_text("\n".join(unit) + "\n", "utf-8")
     number = int(arch.removeprefix("sm_").rstrip("a"))
-    macros = ("-DREFCONV_EMULATOR=1", "-D__CUDACC__=1", f"-D__CUDA_ARCH__={number * 10}")
+    macros = ["-DREFCONV_EMULATOR=1", "-D__CUDACC__=1", f"-D__CUDA_ARCH__={number * 10}"]
+    if check:
+        macros.append("-DREFCONV_EMULATOR_CHECK=1")
     # NVRTC has no standard library either.
     includes = ("-nostdinc", "-I", str(_INCLUDE), "-I", ".")
     expanded = compiler.run(*_KERNEL_FLAGS, *macros, *includes, "-E", "unit.cpp", folder=folder)
@@ -177,4 +191,15 @@ def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool, fold
 
 def _compile(compiler: Compiler, check: bool, folder: Path) -> None:
     """Write ``unit.o``."""
-    compiler.run(*_KERNEL_FLAGS, *_FAST_FLAGS, "-c", "unit.ii", "-o", "unit.o", folder=folder)
+    source = "unit.ii"
+    if not check:
+        flags = [*_KERNEL_FLAGS, *_FAST_FLAGS]
+    elif "clang" not in _version(compiler):
+        flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_GCC_CHECK_FLAGS]
+    else:
+        flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_CLANG_CHECK_FLAGS]
+        raw_ir = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
+        ir = compiler.run(*flags, *raw_ir, source, "-o", "-", folder=folder)
+        source = "unit.ll"
+        (folder / source).write_text(clang_copies.observe(ir), "utf-8")
+    compiler.run(*flags, "-c", source, "-o", "unit.o", folder=folder)

@@ -25,7 +25,7 @@ _TOKEN = re.compile(
       (?P<directive> ^[ \t]*\#.* )
     | R"(?P<fence>[^(\s]*)\( (?s:.*?) \)(?P=fence)"   # a raw string
     | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'       # a string or a character
-    | \d[\w.']* | \w+ | :: | \S
+    | \d[\w.']* | \w+ | :: | << | <= | \S
     """,
     re.MULTILINE | re.VERBOSE,
 )

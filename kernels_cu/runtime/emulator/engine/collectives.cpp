@@ -2,10 +2,24 @@
 // arrived, one function sees every record and fills in the results.
 #include "fault.h"
 #include "launch.h"
+#include "races.h"
 #include "scheduler.h"
 
 namespace emulator {
 namespace {
+
+// Of all the collectives, only __syncwarp orders memory accesses. A lane's record is its Thread.
+void order_accesses(void* const* records) {
+  if (!launch.check) return;
+  int warp = 0;
+  unsigned lanes = 0;
+  for (int lane = 0; lane < kWarpLanes; ++lane) {
+    if (records[lane] == nullptr) continue;
+    warp = static_cast<Thread*>(records[lane])->warp();
+    lanes |= 1u << lane;
+  }
+  note_syncwarp(warp, lanes);
+}
 
 struct Vote {
   bool predicate;
@@ -47,7 +61,7 @@ EMULATOR_EXPORT void emulator_collective(const char* name, unsigned mask, void* 
 
 EMULATOR_EXPORT void emulator_syncwarp(unsigned mask) {
   REMEMBER_CALLER();
-  wait_for_lanes("__syncwarp", mask, running, [](void* const*) {});
+  wait_for_lanes("__syncwarp", mask, running, order_accesses);
 }
 
 EMULATOR_EXPORT unsigned emulator_ballot(const char* name, unsigned mask, bool predicate) {

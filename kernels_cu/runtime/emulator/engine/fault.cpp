@@ -107,7 +107,6 @@ Trace trace_of(const Thread& thread) {
   if (!launch.check) return trace;
   const Frame* frame = static_cast<const Frame*>(thread.frame);
   for (uint32_t& call : trace.calls) {
-    // The outermost frames are the engine's own.
     if (!thread.fiber->holds(frame, sizeof(Frame)) || frame->caller == nullptr) break;
     call = frame->return_address - 1 - kernel_library;
     frame = frame->caller;

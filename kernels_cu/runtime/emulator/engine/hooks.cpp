@@ -1,12 +1,95 @@
-// The accesses that a kernel makes through the engine.
+// How the engine gets to see a kernel's memory accesses.
+//
+// A checked kernel is compiled with -fsanitize=thread, which puts a call before every load and store, and
+// with -fsanitize=alignment,integer-divide-by-zero, which call out when their tests fail. The sanitizers' own
+// libraries are not linked. The functions here take their place.
 #include <cstring>
 
+#include "checker.h"
 #include "launch.h"
 
+namespace emulator {
+namespace {
+
+// No thread runs while a library loads, or while a collective combines its records.
+bool is_checking() { return running != nullptr && launch.check; }
+
+// Inlined, so that the frame that it remembers is the hook's own.
+__attribute__((always_inline)) inline void observe(const void* address, size_t bytes, Kind kind,
+                                                   size_t alignment = 1) {
+  if (!is_checking()) return;
+  REMEMBER_CALLER();
+  if (uintptr_t(address) % alignment != 0) fail_misaligned(static_cast<const char*>(address), alignment);
+  check_access({static_cast<const char*>(address), bytes, kind});
+}
+
+// The start of what the compiler says about a failed alignment test.
+struct TypeMismatch {
+  const char* file;
+  uint32_t line, column;
+  const void* type;
+  unsigned char log2_alignment;
+};
+
+}  // namespace
+
+// The size says nothing about alignment: a struct of two doubles has 16 bytes and needs only 8.
+#define SIZED_HOOKS(prefix, bytes)                                                                  \
+  EMULATOR_EXPORT void prefix##read##bytes(void* address) { observe(address, bytes, Kind::kRead); } \
+  EMULATOR_EXPORT void prefix##write##bytes(void* address) { observe(address, bytes, Kind::kWrite); }
+
+// clang-format off
+SIZED_HOOKS(__tsan_, 1)
+SIZED_HOOKS(__tsan_, 2)  SIZED_HOOKS(__tsan_unaligned_, 2)
+SIZED_HOOKS(__tsan_, 4)  SIZED_HOOKS(__tsan_unaligned_, 4)
+SIZED_HOOKS(__tsan_, 8)  SIZED_HOOKS(__tsan_unaligned_, 8)
+SIZED_HOOKS(__tsan_, 16) SIZED_HOOKS(__tsan_unaligned_, 16)
+
+EMULATOR_EXPORT void __tsan_init() {}
+// clang-format on
+EMULATOR_EXPORT void __tsan_read_range(void* address, size_t bytes) { observe(address, bytes, Kind::kRead); }
+EMULATOR_EXPORT void __tsan_write_range(void* address, size_t bytes) {
+  observe(address, bytes, Kind::kWrite);
+}
+EMULATOR_EXPORT void __tsan_vptr_read(void* address) { observe(address, sizeof(void*), Kind::kRead); }
+EMULATOR_EXPORT void __tsan_vptr_update(void* address, void*) {
+  observe(address, sizeof(void*), Kind::kWrite);
+}
+
+EMULATOR_EXPORT void __ubsan_handle_type_mismatch_v1(void* mismatch, void* address) {
+  observe(address, 0, Kind::kRead, size_t(1) << static_cast<TypeMismatch*>(mismatch)->log2_alignment);
+}
+
+EMULATOR_EXPORT void __ubsan_handle_divrem_overflow(void*, void*, void*) {
+  if (!is_checking()) return;
+  REMEMBER_CALLER();
+  fail_here("division by zero", text("divides an integer by 0"));
+}
+
+// clang_copies.py puts this before each of clang's struct copies.
+EMULATOR_EXPORT void emulator_observe_copy(const void* address, size_t bytes, size_t alignment,
+                                           int is_write) {
+  observe(address, bytes, is_write ? Kind::kWrite : Kind::kRead, alignment);
+}
+
+EMULATOR_EXPORT void* emulator_memcpy(void* destination, const void* source, size_t bytes) {
+  observe(source, bytes, Kind::kRead);
+  observe(destination, bytes, Kind::kWrite);
+  return memmove(destination, source, bytes);
+}
+
+EMULATOR_EXPORT void* emulator_memset(void* destination, int byte, size_t bytes) {
+  observe(destination, bytes, Kind::kWrite);
+  return memset(destination, byte, bytes);
+}
+
 EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes) {
+  observe(address, bytes, Kind::kAtomic, bytes);
   memcpy(value, address, bytes);
 }
 
 EMULATOR_EXPORT void emulator_atomic_store(void* address, const void* value, size_t bytes) {
   memcpy(address, value, bytes);
 }
+
+}  // namespace emulator

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "fault.h"
+#include "races.h"
 #include "scheduler.h"
 #include "shared_memory.h"
 
@@ -25,6 +26,7 @@ void run_grid() {
       for (unsigned x = 0; x < launch.grid.x; ++x) {
         position.block_index = {x, y, z};
         poison_shared_memory();
+        if (launch.check) note_new_block();
         run_block();
       }
     }

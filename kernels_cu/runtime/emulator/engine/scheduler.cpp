@@ -13,6 +13,7 @@
 
 #include "fault.h"
 #include "launch.h"
+#include "races.h"
 
 namespace emulator {
 namespace {
@@ -131,7 +132,10 @@ bool open_barrier() {
   Thread* waiter = threads;
   while (waiter != end && waiter->state == State::kExited) ++waiter;
   if (waiter == end) return false;
-  if (launch.check) check_convergence(*waiter);
+  if (launch.check) {
+    check_convergence(*waiter);
+    note_barrier();
+  }
   for (; waiter != end; ++waiter) {
     if (waiter->state == State::kAtBarrier) waiter->state = State::kReady;
   }

@@ -32,10 +32,8 @@ size_t packed_bytes(const StaticArrays& arrays) {
   return arrays.empty() ? 0 : arrays.back().offset + arrays.back().bytes;
 }
 
-void enforce_limits() {
-  const size_t bytes = packed_bytes(*static_arrays);
-  if (static_arrays->size() >= kSlots)
-    fail("the emulator takes at most %zu __shared__ variables", kSlots - 1);
+void enforce_limits(size_t count, size_t bytes) {
+  if (count >= kSlots) fail("the emulator takes at most %zu __shared__ variables", kSlots - 1);
   if (bytes > kMaxStaticSharedBytes) {
     fail("too much shared memory: %zu bytes are static; the limit is %zu", bytes, kMaxStaticSharedBytes);
   }
@@ -50,7 +48,7 @@ void enforce_limits() {
 void open_shared_memory() {
   static_arrays = &arrays_of_module[launch.module];
   dynamic_array.bytes = launch.dynamic_shared_bytes;
-  enforce_limits();
+  enforce_limits(static_arrays->size(), packed_bytes(*static_arrays));
 }
 
 void poison_shared_memory() {
@@ -70,10 +68,10 @@ EMULATOR_EXPORT void* emulator_static_shared(const Module* module, const char* n
                                              size_t alignment) {
   StaticArrays& arrays = arrays_of_module[module];
   const size_t offset = (packed_bytes(arrays) + alignment - 1) / alignment * alignment;
+  if (running != nullptr) enforce_limits(arrays.size() + 1, offset + bytes);
   // The array is as well aligned as it would be if packed, and no better.
   char* begin = slots[(arrays.size() + 1) % kSlots] + kSlotBytes / 2 + offset % kSlotAlignment;
   arrays.push_back({name, begin, bytes, offset});
-  if (running != nullptr) enforce_limits();
   memset(begin, kPoison, bytes);
   return begin;
 }

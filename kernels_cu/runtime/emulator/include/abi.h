@@ -60,6 +60,10 @@ EMULATOR_EXPORT unsigned long long emulator_shuffle(const char* name, unsigned m
 EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes);
 EMULATOR_EXPORT void emulator_atomic_store(void* address, const void* value, size_t bytes);
 
+// memcpy and memset, for a checked kernel.
+EMULATOR_EXPORT void* emulator_memcpy(void* destination, const void* source, size_t bytes);
+EMULATOR_EXPORT void* emulator_memset(void* destination, int byte, size_t bytes);
+
 // The address of a `__shared__` variable of `module`, asked for once per declaration.
 EMULATOR_EXPORT void* emulator_static_shared(const emulator::Module* module, const char* name, size_t bytes,
                                              size_t alignment);

@@ -27,8 +27,12 @@
 
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 
-extern "C" void* memcpy(void* destination, const void* source, size_t bytes);
-extern "C" void* memset(void* destination, int byte, size_t bytes);
+#define memcpy __builtin_memcpy
+#define memset __builtin_memset
+#ifdef REFCONV_EMULATOR_CHECK
+#define __builtin_memcpy emulator_memcpy
+#define __builtin_memset emulator_memset
+#endif
 
 static constexpr const uint3& threadIdx = emulator::position.thread_index;
 static constexpr const uint3& blockIdx = emulator::position.block_index;
