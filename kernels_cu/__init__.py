@@ -1,1 +1,44 @@
-"""kernels_cu."""
+"""The calls of :mod:`refconv` as CUDA kernels, on CuPy arrays.
+
+Importing needs neither CuPy nor a GPU. The public interface is ``__all__``. The submodules are there to
+be read, and may change between releases.
+"""
+
+from kernels_cu.explanation import Explanation, explain
+from kernels_cu.fixed_rank import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from kernels_cu.functional import (
+    conv,
+    conv_grad_bias,
+    conv_grad_input,
+    conv_grad_weight,
+    conv_transpose,
+    conv_transpose_vjp,
+    conv_vjp,
+)
+from kernels_cu.runtime.emulator import KernelError
+from kernels_cu.runtime.kernel import CompileError
+from kernels_cu.selection import emulate
+from refconv import __version__ as __version__
+from refconv.core import Gradients
+
+__all__ = [
+    "CompileError",
+    "Explanation",
+    "Gradients",
+    "KernelError",
+    "conv",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_grad_bias",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "conv_transpose_vjp",
+    "conv_vjp",
+    "emulate",
+    "explain",
+]

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from kernels_cu.runtime.kernel import Launch
-
-Array = Any
-"""A CuPy array on the GPU, a NumPy array on the emulator."""
+from refconv.dtypes import Array
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     """All that planning may know about the hardware."""
 
     name: str
@@ -35,8 +29,8 @@ class Backend(Protocol):
     def device(self) -> Device:
         """The device that allocations and launches go to."""
 
-    def on(self, arrays: Sequence[Array]) -> AbstractContextManager[object]:
-        """Make the device that holds ``arrays`` the current one."""
+    def array(self, name: str, value: Any) -> Array:
+        """The argument ``name`` as this backend's array, or an error that says how to get one."""
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
         """A host array as this backend's array."""

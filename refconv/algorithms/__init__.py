@@ -12,9 +12,7 @@ The gradients are plain transposes. The caller conjugates complex operands.
 
 from __future__ import annotations
 
-from typing import Any, Protocol
-
-from numpy.typing import NDArray
+from typing import Protocol
 
 from refconv import arguments
 from refconv.algorithms import direct, im2col, implicit_gemm

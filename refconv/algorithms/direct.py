@@ -25,7 +25,7 @@ def forward(problem: ConvProblem, x: Array, w: Array) -> Array:
 
 def grad_input(problem: ConvProblem, dy: Array, w: Array) -> Array:
     """Send each output's gradient back to the inputs that it read."""
-    dx = np.zeros(problem.grouped_x_shape, dy.dtype)
+    dx: Array = np.zeros(problem.grouped_x_shape, dy.dtype)
     for tap in np.ndindex(problem.taps):
         dx[..., *problem.window(tap)] += np.einsum("ngk...,gkc->ngc...", dy, w[..., *tap])
     return dx

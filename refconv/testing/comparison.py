@@ -111,9 +111,10 @@ class Comparison:
         if math.isfinite(self.worst):
             excess = f": the error is {self.worst:.3g} times its bound of {bound:.3g}"
         index = self._callers_index(point)[: 1 if name == "db" else None]
+        checked = "elements" if self.points is None else "sampled elements"
         return (
-            f"{name} is wrong in {len(places):,} of {wrong.size:,}{'' if self.points is None else ' sampled'} "
-            f"elements.\n  worst: {name}{index} is {got.item():.9g}, expected {value.item():.9g}{excess}\n"
+            f"{name} is wrong in {len(places):,} of {wrong.size:,} {checked}.\n"
+            f"  worst: {name}{index} is {got.item():.9g}, expected {value.item():.9g}{excess}\n"
             f"  where: {location.describe(self.call, self.shape, places, wrong.size)}"
         )
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from kernels_cu.runtime.backend import Array, Device
+from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.emulator import native
 from kernels_cu.runtime.kernel import Launch
+from refconv.dtypes import Array
+from refconv.engine import NUMPY
 from refconv.memory import physical_bytes
 
 # The most shared memory that one block can ask for, in KiB.
@@ -58,9 +58,11 @@ class Emulator:
         """The device that is emulated."""
         return self._device
 
-    def on(self, arrays: Sequence[Array]) -> AbstractContextManager[object]:
-        """There is only one device, so nothing changes."""
-        return nullcontext()
+    def array(self, name: str, value: Any) -> Array:
+        """Anything that NumPy takes as an array."""
+        if hasattr(value, "__cuda_array_interface__"):
+            raise TypeError(f"{name} is on the GPU, but emulate() takes NumPy arrays: copy it to the host")
+        return NUMPY.array(name, value)
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
         """A contiguous, aligned copy, as a GPU would hold."""

@@ -1,0 +1,132 @@
+// Direct convolution: the definition, with one thread for each element of y or dx, and whole blocks
+// for each element of dw. The geometry and all strides are run-time values, so one compiled kernel
+// serves every problem of a dtype, in any layout. It is the fallback, and reuses nothing.
+//
+// Along each spatial axis, output o and tap t meet at input  i = o * stride + t * dilation - padding.
+#include "axes.cuh"
+#include "epilogue.cuh"
+#include "reduce.cuh"
+
+template <typename Index>
+struct Geometry {
+  Axes<Index> x_shape, w_shape, y_shape;
+  Axes<Index> x_strides, w_strides, y_strides, residual_strides;
+  Axes<Index> stride, dilation, padding;  // spatial axes only
+  Index group_out_channels;
+  Index count;          // the elements of y or dx; for dw, the terms of one element
+  Index splits;         // blocks for each element of dw
+  Index channels_last;  // the order in which threads take the elements of y or dx
+
+  __device__ Index input(int axis, Index output, Index tap) const {
+    return output * stride[axis] + tap * dilation[axis] - padding[axis];
+  }
+
+  // The output that meets `input` through `tap`, or -1 if none does.
+  __device__ Index output(int axis, Index input, Index tap) const {
+    const Index distance = input + padding[axis] - tap * dilation[axis];
+    if (distance < 0 || distance % stride[axis] != 0) return -1;
+    return distance / stride[axis] < y_shape[axis] ? distance / stride[axis] : -1;
+  }
+};
+
+// Calls visit(position, tap) for each tap. Along each spatial axis, locate(axis, t) gives the position
+// that tap t meets, or a negative number to skip it.
+template <int kAxis = 2, typename Index, typename Locate, typename Visit>
+__device__ __forceinline__ void for_each_tap(const Axes<Index>& w_shape, Axes<Index> position,
+                                             Axes<Index> tap, Locate locate, Visit visit) {
+  if constexpr (kAxis == kAxes) {
+    visit(position, tap);
+  } else {
+#pragma unroll 1
+    for (tap[kAxis] = 0; tap[kAxis] < w_shape[kAxis]; ++tap[kAxis]) {
+      position[kAxis] = locate(kAxis, tap[kAxis]);
+      if (position[kAxis] >= 0) for_each_tap<kAxis + 1>(w_shape, position, tap, locate, visit);
+    }
+  }
+}
+
+template <typename Acc, typename T, typename Index>
+__device__ __forceinline__ Acc add_dot(Acc sum, const T* a, Index a_stride, const T* b, Index b_stride,
+                                       Index length) {
+  for (Index i = 0; i < length; ++i)
+    sum = sum + convert<Acc>(a[i * a_stride]) * convert<Acc>(b[i * b_stride]);
+  return sum;
+}
+
+template <typename T, typename Out, typename Index>
+__global__ void direct_forward(const T* __restrict__ x, const T* __restrict__ w, Out* __restrict__ y,
+                               const void* bias, const void* residual, EpilogueFlags flags,
+                               Geometry<Index> g) {
+  const Index index = global_thread<Index>();
+  if (index >= g.count) return;
+  const Axes<Index> at = position_of(index, g.y_shape, g.channels_last);
+  const Index image = at[0], filter = at[1], channels = g.w_shape[1];
+  const Index first_channel = filter / g.group_out_channels * channels;
+
+  const Epilogue<T> epilogue = {bias, residual, flags};
+  Accumulator<T> sum = epilogue.start(filter);
+  for_each_tap(
+      g.w_shape, {image, first_channel}, {filter, 0},
+      [&](int axis, Index tap) {
+        const Index input = g.input(axis, at[axis], tap);
+        return input < g.x_shape[axis] ? input : -1;
+      },
+      [&](const Axes<Index>& in_x, const Axes<Index>& in_w) {
+        sum = add_dot(sum, x + offset_of(in_x, g.x_strides), g.x_strides[1], w + offset_of(in_w, g.w_strides),
+                      g.w_strides[1], channels);
+      });
+  y[offset_of(at, g.y_strides)] = convert<Out>(epilogue.finish(sum, offset_of(at, g.residual_strides)));
+}
+
+// Each thread gathers the outputs that read its input. Scattering from the outputs, as the NumPy
+// reference does, would need atomics.
+template <typename T, typename Out, typename Index>
+__global__ void direct_grad_input(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
+                                  const void* bias, const void* residual, EpilogueFlags flags,
+                                  Geometry<Index> g) {
+  const Index index = global_thread<Index>();
+  if (index >= g.count) return;
+  const Axes<Index> at = position_of(index, g.x_shape, g.channels_last);
+  const Index image = at[0], channel = at[1], filters = g.group_out_channels;
+  const Index first_filter = channel / g.w_shape[1] * filters;
+
+  const Epilogue<T> epilogue = {bias, residual, flags};
+  Accumulator<T> sum = epilogue.start(channel);
+  for_each_tap(
+      g.w_shape, {image, first_filter}, {first_filter, channel % g.w_shape[1]},
+      [&](int axis, Index tap) { return g.output(axis, at[axis], tap); },
+      [&](const Axes<Index>& in_y, const Axes<Index>& in_w) {
+        sum = add_dot(sum, dy + offset_of(in_y, g.y_strides), g.y_strides[1],
+                      w + offset_of(in_w, g.w_strides), g.w_strides[0], filters);
+      });
+  dx[offset_of(at, g.x_strides)] = convert<Out>(epilogue.finish(sum, offset_of(at, g.residual_strides)));
+}
+
+// Block (element, split): its threads stride over the images and outputs. dw is contiguous.
+template <typename T, typename Out, typename Index>
+__global__ void direct_grad_weight(const T* __restrict__ dy, const T* __restrict__ x,
+                                   Accumulator<T>* partials, Out* dw, Geometry<Index> g) {
+  using Acc = Accumulator<T>;
+  const Index element = blockIdx.x, threads = blockDim.x, split = blockIdx.y;
+  const Axes<Index> tap = position_of(element, g.w_shape);
+  const Index filter = tap[0], channel = filter / g.group_out_channels * g.w_shape[1] + tap[1];
+  Axes<Index> terms = g.y_shape;
+  terms[1] = 1;
+
+  Acc sum[1] = {};
+  for (Index term = split * threads + threadIdx.x; term < g.count; term += g.splits * threads) {
+    Axes<Index> in_y = position_of(term, terms), in_x = {in_y[0], channel};
+    in_y[1] = filter;
+    bool is_inside = true;
+#pragma unroll
+    for (int axis = 2; axis < kAxes; ++axis) {
+      in_x[axis] = g.input(axis, in_y[axis], tap[axis]);
+      is_inside = is_inside && within(in_x[axis], g.x_shape[axis]);
+    }
+    if (is_inside) {
+      sum[0] = sum[0] +
+               convert<Acc>(dy[offset_of(in_y, g.y_strides)]) * convert<Acc>(x[offset_of(in_x, g.x_strides)]);
+    }
+  }
+  block_sums(sum, [&](int, Acc share) { store_share(share, element, split, g.splits, partials, dw); });
+}

@@ -1,0 +1,1 @@
+"""Benchmarks: ``python -m kernels_cu bench``."""

@@ -1,0 +1,146 @@
+"""Choose how to run a call. A plan is a pure function of the call, its arrays' placement and the device.
+
+The adapter's decisions are made here too: which arrays must be copied so that the algorithm sees the
+simple task that it declared. ``engine.py`` carries them out.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from kernels_cu import abi
+from kernels_cu.algorithms import direct, sliding_window
+from kernels_cu.algorithms.task import Algorithm, FusedSchedule, Schedule, SplitSchedule, Task, shapes
+from kernels_cu.placement import Placement, is_channels_last
+from kernels_cu.reductions import SplitSum
+from kernels_cu.runtime.backend import Device
+from refconv import arguments, memory
+from refconv.arguments import Shape
+from refconv.call import Call
+from refconv.dtypes import DType
+from refconv.problem import ConvProblem
+
+ALGORITHMS: dict[str, Algorithm] = {"direct": direct, "sliding_window": sliding_window}
+
+
+def _automatic(op: str, problem: ConvProblem, dtype: DType, channels_last: bool) -> tuple[str, str]:
+    """The algorithm for ``"auto"``, and why."""
+    if not problem.is_depthwise:
+        return "direct", "the problem is not depthwise"
+    if channels_last:
+        return "direct", "it reads channels-last memory without a copy"
+    if refusal := sliding_window.refusal(op, problem, dtype):
+        return "direct", f"sliding_window does not apply: {refusal}"
+    if not sliding_window.fits_registers(op, problem, dtype):
+        return "direct", "the filter's window does not fit a thread's registers"
+    return "sliding_window", "the problem is depthwise and channels-first, and its window fits in registers"
+
+
+def applicable(op: str, problem: ConvProblem, dtype: DType) -> list[str]:
+    """The algorithms that take this pass."""
+    return [name for name, algorithm in ALGORITHMS.items() if not algorithm.refusal(op, problem, dtype)]
+
+
+def _requested(name: str, op: str, problem: ConvProblem, dtype: DType) -> tuple[str, str]:
+    if name not in (usable := applicable(op, problem, dtype)):
+        if name not in ALGORITHMS:
+            arguments.choice("algorithm", name, ("auto", *usable))
+        raise ValueError(
+            f"algorithm is {name!r}, which does not apply: {ALGORITHMS[name].refusal(op, problem, dtype)}. "
+            f"These do: {', '.join(map(repr, ('auto', *usable)))}"
+        )
+    return name, "it was asked for"
+
+
+class Copy(NamedTuple):
+    """A dense array that stands in for one that the algorithm cannot take as it is."""
+
+    shape: Shape
+    dtype: DType
+    channels_last: bool
+    padded: bool = False
+    """It includes the padding: an x to be padded into it, or a dx to be folded out of it."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: str
+    reason: str
+    schedule: Schedule
+    copies: tuple[Copy | None, ...] | None
+    """For the two operands, the result, the bias and the residual; None if no array needs one."""
+
+
+@lru_cache(maxsize=4096)
+def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
+    """``given`` places the two operands, the result, the bias and the residual, in normal form."""
+    op, dtype = call.op, call.promoted
+    _check_limits(call.problem)
+    pads = call.problem.padding_mode != "zeros" and max(map(max, call.problem.padding)) > 0
+    problem = call.problem.after_padding() if pads else call.problem
+    assert given[0] is not None
+    channels_last = is_channels_last(shapes(op, call.problem)[0], given[0].strides)
+    if call.algorithm == "auto":
+        name, reason = _automatic(op, problem, dtype, channels_last)
+    else:
+        name, reason = _requested(call.algorithm, op, problem, dtype)
+    algorithm = ALGORITHMS[name]
+
+    def stand_in(
+        array: Placement | None, shape: Shape, wanted: DType, any_strides: bool, padded: bool
+    ) -> Copy | None:
+        if array is None or (
+            not padded
+            and array.dtype == wanted
+            and array.is_aligned(shape)
+            and (any_strides or array.is_contiguous(shape))
+        ):
+            return None
+        memory.require_fits("a copy that this call needs", shape, wanted, device.memory_bytes)
+        return Copy(shape, wanted, any_strides and channels_last, padded)
+
+    def addend_dtype(array: Placement | None) -> DType:
+        return dtype if array is not None and array.dtype == dtype else abi.accumulator(dtype)
+
+    first, second, result = shapes(op, problem)
+    strided, folds = algorithm.ANY_STRIDES, pads and op == "grad_input"
+    copies = (
+        stand_in(given[0], first, dtype, strided, pads and op == "forward"),
+        stand_in(given[1], second, dtype, strided, pads and op == "grad_weight"),
+        stand_in(
+            given[2],
+            result,
+            abi.accumulator(dtype) if folds else call.dtype,
+            strided and op != "grad_weight",
+            folds,
+        ),
+        stand_in(given[3], result[1:2], addend_dtype(given[3]), False, False),
+        stand_in(given[4], result, addend_dtype(given[4]), strided, False),
+    )
+    placed = [Placement.dense(*copy[:3]) if copy else array for copy, array in zip(copies, given)]
+    task = Task(op, problem, *placed, call.activation, device)  # type: ignore[arg-type, call-arg]
+    schedule = algorithm.schedule(task) if problem.batch else _for_empty_batch(task)
+    return Plan(name, reason, schedule, copies if any(copies) else None)
+
+
+def _check_limits(problem: ConvProblem) -> None:
+    if problem.rank > abi.SPATIAL_AXES:
+        raise ValueError(
+            f"w has {problem.rank} spatial axes; kernels_cu takes 1 to {abi.SPATIAL_AXES}. refconv takes any number"
+        )
+    if max(abs(amount) for pair in problem.padding for amount in pair) >= 2**60:
+        raise ValueError(f"padding is {problem.padding}; expected amounts that 64-bit indices can hold")
+
+
+def _for_empty_batch(task: Task) -> Schedule:
+    if task.op != "grad_weight":
+        return FusedSchedule("the result is empty", ())
+    zeros = SplitSum.of(None, (), math.prod(task.problem.w_shape), 0, task.dtype, task.result.dtype)
+    return SplitSchedule("a sum of no terms", zeros)

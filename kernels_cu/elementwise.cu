@@ -1,0 +1,106 @@
+// Kernels with one thread for each element of a strided array: copy and pad, fold, activate.
+// The host orders the axes so that the last one is the destination's contiguous one.
+#include "axes.cuh"
+#include "epilogue.cuh"
+
+enum PaddingMode : int { kZeros, kReflect, kReplicate, kCircular, kSymmetric };
+
+template <typename Index>
+struct Mapping {
+  Axes<Index> shape, strides;                // the destination's
+  Axes<Index> source_shape, source_strides;  // for `copy`, strides count bytes
+  Axes<Index> low;                           // the padding before each axis
+  Index count, mode, conjugate;
+};
+
+// The element that a padded position reads, or -1 for a zero. refconv/padding.py draws the modes.
+template <typename Index>
+__device__ __forceinline__ Index source_of(Index position, Index size, Index mode) {
+  if (within(position, size)) return position;
+  if (mode == kZeros) return -1;
+  if (mode == kReplicate || size == 1) return position < 0 ? 0 : size - 1;
+  const Index period = mode == kCircular ? size : mode == kSymmetric ? 2 * size : 2 * size - 2;
+  const Index phase = (position % period + period) % period;
+  return phase < size ? phase : period - phase - (mode == kSymmetric);
+}
+
+// Reads bytes one by one if the address may not be a multiple of the element's size.
+template <typename T, bool kAligned>
+__device__ __forceinline__ T read(const unsigned char* address) {
+  if constexpr (kAligned) {
+    return *reinterpret_cast<const T*>(address);
+  } else {
+    unsigned char bytes[sizeof(T)];
+    for (unsigned i = 0; i < sizeof(T); ++i) bytes[i] = address[i];
+    T value;
+    memcpy(&value, bytes, sizeof(T));
+    return value;
+  }
+}
+
+template <typename From, typename To, bool kAligned, typename Index>
+__global__ void copy(const void* source, To* destination, Mapping<Index> m) {
+  const Index index = global_thread<Index>();
+  if (index >= m.count) return;
+  const Axes<Index> at = position_of(index, m.shape);
+  Axes<Index> from;
+  bool is_zero = false;
+#pragma unroll
+  for (int axis = 0; axis < kAxes; ++axis) {
+    from[axis] = source_of(at[axis] - m.low[axis], m.source_shape[axis], m.mode);
+    is_zero = is_zero || from[axis] < 0;
+  }
+  const unsigned char* bytes = static_cast<const unsigned char*>(source);
+  const From value = is_zero ? From{} : read<From, kAligned>(bytes + offset_of(from, m.source_strides));
+  destination[offset_of(at, m.strides)] = convert<To>(m.conjugate ? conjugate(value) : value);
+}
+
+// Sums the padded positions that read the element `at`: its own, and some on either border.
+template <int kAxis, typename Acc, typename Index>
+__device__ __forceinline__ Acc gather_readers(const Acc* padded, const Axes<Index>& at,
+                                              const Mapping<Index>& m) {
+  if constexpr (kAxis == kAxes) {
+    return *padded;
+  } else {
+    const Index low = m.low[kAxis], size = m.shape[kAxis], own = at[kAxis] + low;
+    Acc sum = {};
+#pragma unroll 1
+    for (Index position = 0; position < m.source_shape[kAxis]; ++position) {
+      if (within(position - low, size) && position != own) {
+        position = (position < own ? own : low + size) - 1;  // Skip the rest of the interior.
+      } else if (source_of(position - low, size, m.mode) == at[kAxis]) {
+        sum = sum + gather_readers<kAxis + 1>(padded + position * m.source_strides[kAxis], at, m);
+      }
+    }
+    return sum;
+  }
+}
+
+// The adjoint of padding. It gathers, so it needs no atomics.
+template <typename Acc, typename To, typename Index>
+__global__ void fold(const Acc* padded, To* destination, Mapping<Index> m) {
+  const Index index = global_thread<Index>();
+  if (index >= m.count) return;
+  const Axes<Index> at = position_of(index, m.shape);
+  destination[offset_of(at, m.strides)] = convert<To>(gather_readers<0>(padded, at, m));
+}
+
+// The two activation kernels take z with the destination's strides.
+template <typename Acc, typename To, typename Index>
+__global__ void apply_activation(const Acc* z, To* y, int activation, Mapping<Index> m) {
+  const Index index = global_thread<Index>();
+  if (index < m.count) y[index] = convert<To>(activate(z[index], activation));
+}
+
+template <typename From, typename Acc, typename To, typename Index>
+__global__ void activation_gradient(const From* dy, const Acc* z, To* dz, int activation, Mapping<Index> m) {
+  const Index index = global_thread<Index>();
+  if (index >= m.count) return;
+  const From gradient = dy[offset_of(position_of(index, m.shape), m.source_strides)];
+  if (activation == kRelu) {
+    dz[index] = convert<To>(z[index] <= 0 ? From{} : gradient);
+  } else {
+    const Acc s = sigmoid(z[index]);
+    dz[index] = convert<To>(convert<Acc>(gradient) * s * (1 + z[index] * (1 - s)));
+  }
+}

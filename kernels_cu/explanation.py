@@ -1,0 +1,118 @@
+"""Say what a call would run, and why, without running it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from numpy.typing import DTypeLike
+
+from kernels_cu import dispatch
+from kernels_cu.engine import Operand, Precision, engine_for, result_order
+from kernels_cu.placement import Placement, is_channels_last, place
+from refconv import arguments, core, memory
+from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
+from refconv.call import OPERAND_NAMES, PASSES, Options, describe, other_pass
+
+
+class KernelLaunch(NamedTuple):
+    """One launch of an :class:`Explanation`."""
+
+    kernel: str
+    """The CUDA function, with its template arguments."""
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What :func:`explain` returns. Print it. The wording and the kernels' names may change."""
+
+    algorithm: str
+    """A value for ``algorithm=``."""
+    reason: str
+    tile: str
+    """Which thread does what."""
+    launches: tuple[KernelLaunch, ...]
+    """The algorithm's launches, in order. Each of ``copies`` adds one more."""
+    copies: tuple[str, ...]
+    """The arrays that are converted, padded or made contiguous on the way."""
+    workspace_bytes: int
+    """The memory needed beyond the operands and the result, copies included."""
+
+    def __str__(self) -> str:
+        rows = [
+            ("algorithm", f"{self.algorithm}, because {self.reason}"),
+            ("tile", self.tile),
+            *(("launch", f"{kernel} <<<{grid}, {block}>>>") for kernel, grid, block in self.launches),
+            ("copies", ", ".join(self.copies) or "none"),
+            ("workspace", memory.format_bytes(self.workspace_bytes)),
+        ]
+        return "\n".join(f"{label:<10} {text}" for label, text in rows)
+
+
+def explain(
+    x: Operand,
+    w: Operand,
+    op: str = "forward",
+    *,
+    bias: Operand | None = None,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+) -> Explanation:
+    """The kernel, tile and launch that a pass would use, and why. Nothing is compiled or launched.
+
+    Args:
+        x: The forward call's input, whichever pass is explained.
+        w: The forward call's weight. The keywords are those of :func:`conv`.
+        op: ``"forward"``, ``"grad_input"`` or ``"grad_weight"``. For a gradient, dy is taken to have the
+            dtype and memory order that the forward result has by default.
+    """
+    op = arguments.choice("op", op, PASSES)
+    engine = engine_for(x, w)
+    backend, device = engine.backend, engine.backend.device
+    x, w, bias, residual = core.operands(engine, "forward", x, w, bias, residual)
+    options = Options(
+        stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision, activation
+    )
+    call = describe("forward", x, w, options, bias, residual)
+    problem = call.problem
+    x, w = call.operand_views(x, w)
+    last = call.channels_last or is_channels_last(x.shape, x.strides)
+    dy = Placement.dense(problem.y_shape, call.promoted, last)
+
+    if op == "forward":
+        addends = bias, None if residual is None else call.data_view(residual)
+        given = [place(backend, x), place(backend, w), Placement.dense(problem.y_shape, call.dtype, last)]
+        given_addends = [None if addend is None else place(backend, addend) for addend in addends]
+    else:
+        call = other_pass(call, op, call.promoted, call.dtype)
+        result = Placement.dense(problem.x_shape if op == "grad_input" else problem.w_shape, call.dtype, last)
+        if op == "grad_weight" and call.flip:
+            result = result._replace(strides=(*result.strides[:2], *(-step for step in result.strides[2:])))
+        given, given_addends = [dy, place(backend, w if op == "grad_input" else x), result], [None, None]
+    result_order(call, given[0].strides, device.memory_bytes)
+    plan = dispatch.plan(call, device, *given, *given_addends)
+
+    names = (*OPERAND_NAMES[op], "the result", "bias", "residual")
+    copies = {name: copy for name, copy in zip(names, plan.copies or ()) if copy}
+    return Explanation(
+        algorithm=plan.algorithm,
+        reason=plan.reason,
+        tile=plan.schedule.tile,
+        launches=tuple(
+            KernelLaunch(item.kernel.entry, item.grid, item.block) for item in plan.schedule.launches
+        ),
+        copies=tuple(copies),
+        workspace_bytes=plan.schedule.workspace_bytes + sum(copy.nbytes for copy in copies.values()),
+    )

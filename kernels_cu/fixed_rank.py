@@ -1,0 +1,230 @@
+"""The calls for one spatial rank, whose positional arguments follow ``torch.nn.functional``."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from kernels_cu.engine import Operand, Precision, engine_for
+from refconv import core
+from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
+from refconv.call import Options
+from refconv.dtypes import Array
+
+
+def conv1d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`conv` in 1D, with the positional order of ``torch.nn.functional.conv1d``."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation=activation,
+        rank=1,
+    )
+    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+
+
+def conv2d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`conv` in 2D, with the positional order of ``torch.nn.functional.conv2d``."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation=activation,
+        rank=2,
+    )
+    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+
+
+def conv3d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`conv` in 3D, with the positional order of ``torch.nn.functional.conv3d``."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation=activation,
+        rank=3,
+    )
+    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+
+
+def conv_transpose1d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    *,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`conv_transpose` in 1D, with the positional order of PyTorch's ``conv_transpose1d``."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        output_padding=output_padding,
+        rank=1,
+    )
+    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+
+
+def conv_transpose2d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    *,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`conv_transpose` in 2D, with the positional order of PyTorch's ``conv_transpose2d``."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        output_padding=output_padding,
+        rank=2,
+    )
+    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+
+
+def conv_transpose3d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    *,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`conv_transpose` in 3D, with the positional order of PyTorch's ``conv_transpose3d``."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        output_padding=output_padding,
+        rank=3,
+    )
+    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)

@@ -1,0 +1,220 @@
+"""The public calls. Each spells out its options for editors and ``help()``, and hands them to the core."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from kernels_cu.engine import Operand, Precision, engine_for
+from refconv import core
+from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
+from refconv.call import Options
+from refconv.core import Pullback
+from refconv.dtypes import Array
+
+
+def conv(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """``activation(convolution(x, w) + bias + residual)`` on CuPy arrays, for 1 to 3 spatial axes.
+
+    The arguments mean what they mean in :func:`refconv.conv`. 16-bit and float32 data are summed in
+    float32 and rounded once. The work is queued on the current stream of the arrays' device.
+
+    Args:
+        algorithm: ``"auto"``, ``"direct"``, or ``"sliding_window"`` for depthwise problems.
+        precision: ``"tf32"`` allows float32 products to be rounded to TF32; ``"full"`` never does.
+        out: An array to write into, with the result's shape and dtype, apart from every operand.
+    """
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation=activation,
+    )
+    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+
+
+def conv_grad_input(
+    dy: Operand,
+    w: Operand,
+    x_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_grad_input` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
+    )
+    return core.gradient(engine_for(dy, w), "grad_input", dy, w, x_shape, options, out)
+
+
+def conv_grad_weight(
+    dy: Operand,
+    x: Operand,
+    w_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_grad_weight` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
+    )
+    return core.gradient(engine_for(dy, x), "grad_weight", dy, x, w_shape, options, out)
+
+
+def conv_grad_bias(
+    dy: Operand,
+    *,
+    layout: Layout = "channels_first",
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_grad_bias` on CuPy arrays. :func:`conv` describes the options."""
+    return core.bias_gradient(engine_for(dy), dy, layout, dtype, out)
+
+
+def conv_transpose(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    output_padding: Ints = 0,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_transpose` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        output_padding=output_padding,
+    )
+    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+
+
+def conv_vjp(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+) -> tuple[Array, Pullback]:
+    """:func:`refconv.conv_vjp` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation=activation,
+    )
+    return core.vjp(engine_for(x, w), "forward", x, w, bias, residual, options)
+
+
+def conv_transpose_vjp(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    output_padding: Ints = 0,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+) -> tuple[Array, Pullback]:
+    """:func:`refconv.conv_transpose_vjp` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        output_padding=output_padding,
+    )
+    return core.vjp(engine_for(x, w), "transpose", x, w, bias, None, options)

@@ -1,0 +1,52 @@
+// What happens to a finished sum before its one rounding: activation(sum + bias + residual).
+// All three are run-time choices, so that they add no compiled variants.
+#pragma once
+
+#include "numeric.cuh"
+
+enum Activation : int { kNoActivation, kRelu, kSilu };
+
+template <typename Real>
+__device__ __forceinline__ Real sigmoid(Real z) {
+  return 1 / (1 + exp(-z));
+}
+
+// Written so that a NaN stays a NaN, which fmax(z, 0) would not.
+template <typename Acc>
+__device__ __forceinline__ Acc activate(Acc z, int activation) {
+  if constexpr (kSame<Acc, float> || kSame<Acc, double>) {
+    if (activation == kRelu) return z < 0 ? 0 : z;
+    if (activation == kSilu) return z * sigmoid(z);
+  }
+  return z;
+}
+
+// A bias or residual holds either the operands' type or, if it is "wide", the accumulator's.
+struct EpilogueFlags {
+  int activation, wide_bias, wide_residual;
+};
+
+template <typename T>
+struct Epilogue {
+  using Acc = Accumulator<T>;
+  const void* bias;      // null if there is none
+  const void* residual;  // likewise
+  EpilogueFlags flags;
+
+  // The value that a sum of this channel starts from.
+  __device__ __forceinline__ Acc start(Int64 channel) const {
+    return bias ? read(bias, channel, flags.wide_bias) : Acc{};
+  }
+
+  __device__ __forceinline__ bool has_finish() const { return residual || flags.activation != kNoActivation; }
+
+  __device__ __forceinline__ Acc finish(Acc sum, Int64 residual_offset) const {
+    if (residual) sum = sum + read(residual, residual_offset, flags.wide_residual);
+    return activate(sum, flags.activation);
+  }
+
+  static __device__ __forceinline__ Acc read(const void* array, Int64 offset, bool wide) {
+    if (kSame<T, Acc> || wide) return static_cast<const Acc*>(array)[offset];
+    return convert<Acc>(static_cast<const T*>(array)[offset]);
+  }
+};

@@ -1,0 +1,138 @@
+"""The GPU backend: CuPy arrays, and cubins loaded as ``RawKernel``s."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernels_cu.runtime import nvrtc
+from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.kernel import Kernel, Launch
+from kernels_cu.runtime.signature import Signature
+from refconv.dtypes import Array
+
+_OLDEST = 75
+_DEFAULT_SHARED_BYTES = 48 * 1024
+_ELSEWHERE = "Without a GPU, call refconv, or run the kernels on the CPU inside `with kernels_cu.emulate():`"
+
+
+@cache
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            f"kernels_cu needs CuPy to use a GPU. {nvrtc.INSTALL_HINT}. {_ELSEWHERE}"
+        ) from error
+    if int(cupy.__version__.partition(".")[0]) < 14:
+        raise ImportError(f"kernels_cu needs CuPy 14 or later, and found {cupy.__version__}: upgrade it")
+    return cupy
+
+
+def _host_array_error(name: str) -> TypeError:
+    return TypeError(
+        f"{name} is a NumPy array, and kernels_cu takes CuPy arrays: pass cupy.asarray(...). {_ELSEWHERE}. "
+        f"CuPy is not installed with refconv by default. {nvrtc.INSTALL_HINT}"
+    )
+
+
+def holding(operands: Sequence[Any]) -> Gpu:
+    """The GPU of the first CuPy array among ``operands``, or the current one if all are lists."""
+    for operand in operands:
+        if isinstance(operand, np.ndarray):
+            raise _host_array_error("an operand")
+        if isinstance(operand, _cupy().ndarray):
+            return _gpu(operand.data.device_id)
+    return current()
+
+
+def current() -> Gpu:
+    """CuPy's current GPU. Raises ``ImportError`` or ``RuntimeError`` if there is none to use."""
+    runtime = _cupy().cuda.runtime
+    try:
+        return _gpu(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        raise RuntimeError(f"CuPy finds no usable GPU ({error}). {_ELSEWHERE}") from error
+
+
+@cache
+def _gpu(number: int) -> Gpu:
+    return Gpu(number)
+
+
+class Gpu:
+    """Implements :class:`kernels_cu.runtime.backend.Backend` for one device, current or not."""
+
+    def __init__(self, number: int) -> None:
+        self._cupy = _cupy()
+        self._number = number
+        self._current_number = self._cupy.cuda.runtime.getDevice
+        self._loaded: dict[Kernel, tuple[Any, Signature]] = {}
+        self._loading = threading.Lock()
+        self.array_type = self._cupy.ndarray
+        properties = self._cupy.cuda.runtime.getDeviceProperties(number)
+        name, capability = properties["name"].decode(), properties["major"] * 10 + properties["minor"]
+        if capability < _OLDEST:
+            raise RuntimeError(f"{name} is sm_{capability}; kernels_cu needs sm_{_OLDEST} (a T4) or later")
+        self.device = Device(
+            name, f"sm_{capability}", properties["multiProcessorCount"], properties["totalGlobalMem"]
+        )
+
+    def array(self, name: str, value: Any) -> Array:
+        if isinstance(value, self.array_type):
+            if value.data.device_id != self._number:
+                raise ValueError(
+                    f"{name} is on GPU {value.data.device_id} but the first operand is on GPU {self._number}: "
+                    "copy it across"
+                )
+            return value
+        if isinstance(value, np.ndarray):
+            raise _host_array_error(name)
+        raise TypeError(
+            f"{name} is a {type(value).__name__}; expected a CuPy array: pass cupy.asarray({name})"
+        )
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        with self._cupy.cuda.Device(self._number):
+            return self._cupy.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        if self._current_number() == self._number:
+            return self.array_type(shape, dtype)
+        with self._cupy.cuda.Device(self._number):
+            return self.array_type(shape, dtype)
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def launch(self, launch: Launch, *arguments: Any) -> None:
+        if self._current_number() != self._number:
+            with self._cupy.cuda.Device(self._number):
+                return self.launch(launch, *arguments)
+        function, signature = self._loaded.get(launch.kernel) or self._load(launch.kernel)
+        if (
+            launch.shared_bytes > _DEFAULT_SHARED_BYTES
+            and launch.shared_bytes > function.max_dynamic_shared_size_bytes
+        ):
+            function.max_dynamic_shared_size_bytes = launch.shared_bytes
+        function(
+            launch.grid,
+            launch.block,
+            signature.bind(arguments, self.array_type),
+            shared_mem=launch.shared_bytes,
+        )
+
+    def _load(self, kernel: Kernel) -> tuple[Any, Signature]:
+        cubin = nvrtc.compile_kernel(kernel, self.device.arch)
+        # CuPy loads cubins from files only. A private one keeps that apart from the state of the cache.
+        with self._loading, tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "kernel.cubin")
+            path.write_bytes(cubin.image)
+            function = self._cupy.RawModule(path=str(path)).get_function(cubin.symbol)
+            return self._loaded.setdefault(kernel, (function, Signature(kernel.name, cubin.parameter_codes)))

@@ -1,0 +1,42 @@
+"""Decide where a call runs: on the emulator inside :func:`emulate`, and otherwise on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from kernels_cu.runtime import gpu
+from kernels_cu.runtime.backend import Backend
+from kernels_cu.runtime.emulator import Emulator
+
+_emulator: ContextVar[Emulator | None] = ContextVar("emulator", default=None)
+
+
+@contextmanager
+def emulate(arch: str = "sm_80", check: bool = False) -> Iterator[None]:
+    """Run the same dispatcher and the same CUDA source on the CPU, with NumPy arrays in and out.
+
+    It needs a C++ compiler, and neither a GPU nor CuPy. It holds for the current thread or task only.
+
+    Args:
+        arch: The GPU architecture to plan and compile for.
+        check: Raise :class:`KernelError` for an out-of-bounds or misaligned access, a shared-memory
+            race, a read of unwritten shared memory or a divergent barrier. This is much slower.
+
+    Example:
+        >>> import numpy as np, kernels_cu
+        >>> with kernels_cu.emulate():
+        ...     kernels_cu.conv(np.float32([[1, 2, 4, 8]]), [[[-1, 1]]])
+        array([[1., 2., 4.]], dtype=float32)
+    """
+    token = _emulator.set(Emulator(arch, check))
+    try:
+        yield
+    finally:
+        _emulator.reset(token)
+
+
+def backend_for(operands: Sequence[Any]) -> Backend:
+    return _emulator.get() or gpu.holding(operands)

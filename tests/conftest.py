@@ -1,0 +1,61 @@
+"""Options, markers and the fixtures that run one test on NumPy, the emulator or a GPU."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.libraries import Kernels, Reference, has_gpu
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long sweeps")
+    parser.addoption("--huge", action="store_true", help="also run the tests that need 20 GB of GPU memory")
+    parser.addoption("--gpu", action="store_true", help="fail if there is no GPU, or if any test is skipped")
+
+
+def pytest_configure(config):
+    if config.getoption("gpu") and not has_gpu():
+        raise pytest.UsageError("--gpu was given, but CuPy finds no GPU")
+
+
+def pytest_report_header():
+    return f"kernels run on: {'the GPU' if has_gpu() else 'the emulator'}"
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = {"slow": config.getoption("slow"), "huge": config.getoption("huge"), "gpu": has_gpu()}
+    left_out = [item for item in items if any(item.get_closest_marker(m) and not wanted[m] for m in wanted)]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped under --gpu: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """kernels_cu on the GPU if there is one, and otherwise on the emulator."""
+    with Kernels.open(monkeypatch, check=False) as kernels:
+        yield kernels
+
+
+@pytest.fixture
+def checked_cuda(monkeypatch):
+    """The same, with the emulator's checks. On a GPU, compute-sanitizer does that job."""
+    with Kernels.open(monkeypatch, check=True) as kernels:
+        yield kernels
+
+
+@pytest.fixture(params=["refconv", "kernels_cu"])
+def lib(request):
+    """Each package in turn, for what both promise."""
+    return Reference() if request.param == "refconv" else request.getfixturevalue("cuda")

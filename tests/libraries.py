@@ -1,0 +1,114 @@
+"""Both packages behind one face that takes and returns NumPy arrays."""
+
+import contextlib
+import functools
+
+import numpy as np
+
+import kernels_cu
+import refconv
+from kernels_cu import selection
+from kernels_cu.runtime import gpu
+
+
+@functools.cache
+def has_gpu():
+    try:
+        gpu.current()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
+class Reference:
+    name = "refconv"
+
+    def __getattr__(self, name):
+        return getattr(refconv, name)
+
+
+def _bytes_of(array):
+    """The span of memory under ``array``, from a multiple of 16, and the first element's place in it."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    span = np.zeros(low % 16 + high - low, np.uint8)
+    offset = array.ctypes.data - low + low % 16
+    np.ndarray(array.shape, array.dtype, span, offset, array.strides)[...] = array
+    return span, offset
+
+
+class Kernels:
+    """kernels_cu's calls. Arrays keep their strides and alignment on the way to the GPU and back."""
+
+    name = "kernels_cu"
+
+    def __init__(self):
+        self.launches = []
+        """Every launch since the test began."""
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, monkeypatch, check):
+        with contextlib.nullcontext() if has_gpu() else kernels_cu.emulate(check=check):
+            kernels, backend = cls(), selection.backend_for(())
+            launch, empty = backend.launch, backend.empty
+
+            def recording_launch(description, *arguments):
+                kernels.launches.append(description)
+                launch(description, *arguments)
+
+            def poisoned_empty(shape, dtype):  # The emulator's own arrays are poisoned like this.
+                array = empty(shape, dtype)
+                array.data.memset_async(0xFF, array.nbytes)
+                return array
+
+            monkeypatch.setattr(backend, "launch", recording_launch)
+            if has_gpu():
+                monkeypatch.setattr(backend, "empty", poisoned_empty)
+            yield kernels
+
+    @property
+    def ran(self):
+        """The names of the kernels that were launched, in order."""
+        return [launch.kernel.name for launch in self.launches]
+
+    def to_device(self, array):
+        if not has_gpu():
+            return array
+        import cupy
+
+        if not array.size:
+            return cupy.empty(array.shape, array.dtype)
+        span, offset = _bytes_of(array.astype(array.dtype.newbyteorder("="), copy=False))
+        return cupy.ndarray(array.shape, array.dtype.name, cupy.asarray(span).data + offset, array.strides)
+
+    def to_host(self, value):
+        if isinstance(value, refconv.Gradients):
+            return refconv.Gradients(*map(self.to_host, value))
+        if isinstance(value, tuple):
+            return tuple(map(self.to_host, value))
+        if callable(value):
+            return self._on_host(value)
+        if not hasattr(value, "__cuda_array_interface__"):
+            return value
+        order = np.argsort([-abs(stride) for stride in value.strides], kind="stable")
+        return value.transpose(*order.tolist()).get().transpose(np.argsort(order))
+
+    def _on_host(self, function):
+        def call(*arguments, **keywords):
+            moved = [self._operand(value) if place < 3 else value for place, value in enumerate(arguments)]
+            if function.__class__.__name__ == "function" and "_grad_" in function.__name__:
+                moved[2:] = arguments[2:]  # a shape
+            arrays = {name: self._operand(keywords[name]) for name in _ARRAYS if name in keywords}
+            return self.to_host(function(*moved, **{**keywords, **arrays}))
+
+        return call
+
+    def _operand(self, value):
+        return self.to_device(value) if isinstance(value, np.ndarray) else value
+
+    def __getattr__(self, name):
+        function = getattr(kernels_cu, name)
+        return self._on_host(function) if name.startswith("conv") or name == "explain" else function
+
+
+_ARRAYS = ("x", "w", "dy", "bias", "residual")
