@@ -1,0 +1,170 @@
+"""Ratios, floors and tables, derived from recorded results for the terminal and the documentation."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from kernels_cu.bench.results import CaseResult, Rates, Results
+from kernels_cu.bench.table import Table
+from kernels_cu.bench.workloads import LAYOUTS
+from refconv import memory
+
+_LARGE_BYTES = 10_000_000
+"""Below this size of x, a fixed workspace says little as a share of it."""
+
+
+def our_us(case: CaseResult, layout: str | None = None) -> float | None:
+    """Our time in ``layout``, or in our faster one."""
+    return min((time.us for time in case.ours if layout in (None, time.layout)), default=None)
+
+
+def peer_us(case: CaseResult, layout: str | None = None) -> float | None:
+    return min((time.us for time in case.peers if layout in (None, time.layout)), default=None)
+
+
+def ratio(case: CaseResult, layout: str | None = None) -> float | None:
+    """The peer's time over ours, both in ``layout`` or each at its best. None if a peer is missing."""
+    ours, peer = our_us(case, layout), peer_us(case, layout)
+    return None if ours is None or peer is None or case.missing_peers else peer / ours
+
+
+def floor_us(case: CaseResult, rates: Rates | None) -> float | None:
+    """The time that memory or the tensor cores need at the least. None where the rates are not known."""
+    if rates is None or case.dtype not in rates.flops_per_second:
+        return None
+    return 1e6 * max(case.bytes / rates.bytes_per_second, case.flops / rates.flops_per_second[case.dtype])
+
+
+def arithmetic(case: CaseResult) -> str:
+    return case.dtype if case.precision == "full" else f"{case.dtype} ({case.precision})"
+
+
+def groups(cases: Iterable[CaseResult]) -> dict[tuple[str, str], list[CaseResult]]:
+    """The measured cases, by suite and arithmetic."""
+    grouped: dict[tuple[str, str], list[CaseResult]] = {}
+    for case in cases:
+        if case.ours:
+            grouped.setdefault((case.suite, arithmetic(case)), []).append(case)
+    return grouped
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    """A geometric mean of only some of the cases would mislead, so one gap leaves none."""
+    listed = list(values)
+    known = [value for value in listed if value is not None]
+    return statistics.geometric_mean(known) if len(known) == len(listed) else None
+
+
+def _over_floor(case: CaseResult, rates: Rates | None) -> float | None:
+    ours, floor = our_us(case), floor_us(case, rates)
+    return ours / floor if ours and floor else None
+
+
+def _extra_share(cases: Iterable[CaseResult]) -> float | None:
+    sizes = ((case, math.prod(case.x_shape) * np.dtype(case.dtype).itemsize) for case in cases)
+    shares = (time.extra_bytes / size for case, size in sizes if size >= _LARGE_BYTES for time in case.ours)
+    return max(shares, default=None)
+
+
+def _shown(value: float | None, form: str = "{:,.1f}") -> str:
+    return "-" if value is None else form.format(value)
+
+
+def _times(value: float | None) -> str:
+    return _shown(value, "{:.2f}x")
+
+
+def summary_table(results: Results) -> Table:
+    rows = []
+    for (suite, dtype), cases in groups(results.cases).items():
+        mean = _mean(map(ratio, cases))
+        worst = min(cases, key=lambda case: ratio(case) or 0) if mean else None
+        rows.append(
+            [
+                suite,
+                dtype,
+                f"{worst.name} {worst.op}" if worst else "-",
+                _times(ratio(worst) if worst else None),
+                _times(mean),
+                *(_times(_mean(ratio(case, layout) for case in cases)) for layout in LAYOUTS),
+                _times(_mean(_over_floor(case, results.rates) for case in cases)),
+                _shown(_extra_share(cases), "{:.1%}"),
+                str(len(cases)),
+            ]
+        )
+    header = ["suite", "dtype", "worst case", "worst ratio", "mean ratio", "both first", "both last"]
+    return Table([*header, "over floor", "extra / x", "cases"], rows, text_columns=3)
+
+
+def case_table(cases: Sequence[CaseResult], rates: Rates | None) -> Table:
+    rows = []
+    for case in cases:
+        ours = min(case.ours, key=lambda time: time.us)
+        peer = min(case.peers, key=lambda time: time.us, default=None)
+        rows.append(
+            [
+                case.name,
+                case.op,
+                ours.algorithm,
+                peer.route if peer else "-",
+                *(_shown(us(case, layout)) for us in (our_us, peer_us) for layout in LAYOUTS),
+                _times(ratio(case)),
+                _shown(floor_us(case, rates)),
+                memory.format_bytes(max(time.extra_bytes for time in case.ours)),
+            ]
+        )
+    header = ["problem", "pass", "algorithm", "route", "ours first", "ours last", "peer first", "peer last"]
+    return Table([*header, "ratio", "floor", "extra"], rows, text_columns=4)
+
+
+def machine(results: Results) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
+    return f"{results.gpu} ({results.arch}) on {results.date[:10]}, with {versions}."
+
+
+def notes(results: Results) -> list[str]:
+    """The overheads, and every reason why a figure is absent."""
+    lines = []
+    if costs := results.overheads:
+        peer = f" (PyTorch: {costs.peer_host_us:.1f} us)" if costs.peer_host_us else ""
+        lines.append(f"A warm call costs {costs.host_us:.1f} us on the host{peer}: {costs.problem}.")
+        first = (
+            f"takes {costs.first_call_seconds:.2f} s" if costs.first_call_seconds else "could not be timed"
+        )
+        lines.append(f"The first such call, with an empty cache, {first}.")
+    if not results.complete:
+        lines.append(f"The run is incomplete: it stopped after {len(results.cases)} cases.")
+    if results.rates is None:
+        lines.append(f"There are no floors, because the rates of {results.gpu} are not known.")
+    measured = [case for case in results.cases if case.ours]
+    if measured and not any(case.peers or case.missing_peers for case in measured):
+        lines.append("There are no ratios, because no peer was timed.")
+    for suite, route in dict.fromkeys(
+        (case.suite, route) for case in measured for route in case.missing_peers
+    ):
+        lines.append(
+            f"{suite} lacks the peer route {route}, which may be the fastest: those cases get no ratio."
+        )
+    for case in results.cases:
+        label = f"{case.suite}/{case.name} {arithmetic(case)} {case.op}"
+        if case.skipped:
+            lines.append(f"Skipped {label}: {case.skipped}.")
+        if case.failure:
+            lines.append(f"WRONG RESULT in {label}, {case.failure}")
+    return lines
+
+
+def text(results: Results) -> str:
+    parts = [
+        f"{suite}, {dtype}: microseconds, channels first and last\n{case_table(cases, results.rates).text()}"
+        for (suite, dtype), cases in groups(results.cases).items()
+    ]
+    if parts:
+        parts.append(
+            f"A ratio is the peer's time over ours. Means are geometric.\n{summary_table(results).text()}"
+        )
+    return "\n\n".join([*parts, "\n".join([machine(results), *notes(results)])])

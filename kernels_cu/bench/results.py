@@ -1,0 +1,172 @@
+"""The benchmark's JSON file. ``docs/performance.md`` describes the fields.
+
+The file holds measurements only; ratios and floors are derived when it is read. Suites, options, routes,
+layouts and versions are open sets of names, and a reader ignores keys that it does not know. So adding
+any of them, or a field with a default, needs no new version.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+import types
+import typing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+FORMAT = "refconv-benchmark"
+VERSION = 1
+
+
+@dataclass
+class OurTime:
+    layout: str
+    algorithm: str
+    us: float
+    extra_bytes: int
+    error: float
+    """The worst sampled error, as a multiple of its bound."""
+
+    def __post_init__(self) -> None:
+        _require_positive("us", self.us)
+
+
+@dataclass
+class PeerTime:
+    route: str
+    layout: str
+    us: float
+
+    def __post_init__(self) -> None:
+        _require_positive("us", self.us)
+
+
+@dataclass
+class CaseResult:
+    suite: str
+    name: str
+    op: str
+    dtype: str
+    precision: str
+    x_shape: list[int]
+    w_shape: list[int]
+    options: dict[str, Any]
+    bytes: int
+    flops: int
+    ours: list[OurTime]
+    peers: list[PeerTime]
+    missing_peers: list[str]
+    """Routes that belong among the peers and have no time."""
+    skipped: str | None
+    failure: str | None
+
+    def __post_init__(self) -> None:
+        _require_positive("bytes", self.bytes)
+
+
+@dataclass
+class Rates:
+    bytes_per_second: float
+    flops_per_second: dict[str, float]
+    """By dtype."""
+
+    def __post_init__(self) -> None:
+        _require_positive("a rate", min([self.bytes_per_second, *self.flops_per_second.values()]))
+
+
+@dataclass
+class Overheads:
+    problem: str
+    first_call_seconds: float | None
+    host_us: float
+    peer_host_us: float | None
+
+
+@dataclass
+class Results:
+    date: str
+    gpu: str
+    arch: str
+    versions: dict[str, str]
+    rates: Rates | None
+    overheads: Overheads | None
+    complete: bool
+    """False if the run stopped before its last case."""
+    cases: list[CaseResult]
+
+
+def _require_positive(name: str, value: float) -> None:
+    if not value > 0:
+        raise ValueError(f"{name} is {value}; expected a positive number")
+
+
+def save(results: Results, path: Path) -> None:
+    """Replace the file in one step, so that an interrupt leaves a whole one. Each case takes a line."""
+    head = {"format": FORMAT, "version": VERSION, **vars(results)}
+    del head["cases"]
+    lines = [f"{json.dumps(key)}: {json.dumps(value, default=vars)}," for key, value in head.items()]
+    cases = ",\n".join(json.dumps(case, default=vars) for case in results.cases)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text("\n".join(["{", *lines, '"cases": [', cases, "]}\n"]), "utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: Path) -> Results:
+    """Raises ``ValueError`` for a file that is damaged, of another kind, or from a later release."""
+    try:
+        data = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: it is not valid JSON ({error})") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise ValueError(f'{path} is not a benchmark result: expected "format": "{FORMAT}"')
+    version = data.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{path} is damaged: version is {version!r}; expected a positive integer")
+    if version > VERSION:
+        raise ValueError(f"{path} has version {version}; this release reads up to {VERSION}: upgrade refconv")
+    try:
+        return _parse(Results, data, "results")
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+_hints = cache(typing.get_type_hints)
+
+
+def _parse(kind: Any, value: Any, where: str) -> Any:
+    """``value`` as the annotation ``kind``."""
+    origin, parameters = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return value
+    if origin is types.UnionType:
+        return None if value is None else _parse(parameters[0], value, where)
+    expected = dict if dataclasses.is_dataclass(kind) else origin or kind
+    if expected is float and type(value) is int:
+        value = float(value)
+    if type(value) is not expected or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError(f"{where} is {value!r:.40}; expected a value of type {expected.__name__}")
+    if origin is list:
+        return [_parse(parameters[0], item, f"{where}[{place}]") for place, item in enumerate(value)]
+    if origin is dict:
+        return {key: _parse(parameters[1], item, f"{where}.{key}") for key, item in value.items()}
+    return _parse_record(kind, value, where) if expected is dict else value
+
+
+def _parse_record(kind: Any, value: dict[str, Any], where: str) -> Any:
+    fields = {}
+    for field in dataclasses.fields(kind):
+        if field.name in value:
+            fields[field.name] = _parse(_hints(kind)[field.name], value[field.name], f"{where}.{field.name}")
+        elif field.default is dataclasses.MISSING:
+            raise ValueError(f"{where} has no {field.name!r}")
+    try:
+        return kind(**fields)
+    except ValueError as error:
+        raise ValueError(f"in {where}, {error}") from None

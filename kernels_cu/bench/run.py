@@ -1,0 +1,133 @@
+"""Measure one case: verify each layout's result, time it, and time the peer."""
+
+from __future__ import annotations
+
+import platform
+import warnings
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+
+import kernels_cu
+from kernels_cu.bench import peers, precompile
+from kernels_cu.bench.operands import Operands
+from kernels_cu.bench.passes import ASSERTS
+from kernels_cu.bench.results import CaseResult, OurTime, PeerTime, Rates, Results
+from kernels_cu.bench.rig import Rig
+from kernels_cu.bench.workloads import LAYOUTS, Case
+from refconv import memory
+from refconv.testing import WeakBoundWarning
+
+RATES = {
+    "NVIDIA H100 80GB HBM3": Rates(3.0e12, {"float16": 989e12, "bfloat16": 989e12, "float32": 495e12}),
+}
+"""The memory's measured copy rate and the tensor cores' peaks, for the GPUs where they are known."""
+
+_SAMPLES = {"forward": 32, "grad_input": 32, "grad_weight": 3}
+"""Each element of dw brings two whole channels to the host."""
+
+
+def begin(rig: Rig, peer: peers.Torch | None) -> Results:
+    """A record with no cases yet."""
+    versions = {
+        "refconv": kernels_cu.__version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        **rig.versions(),
+        **(peer.versions() if peer else {}),
+    }
+    return Results(
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        gpu=rig.device.name,
+        arch=rig.device.arch,
+        versions=versions,
+        rates=RATES.get(rig.device.name),
+        overheads=None,
+        complete=False,
+        cases=[],
+    )
+
+
+def measure(case: Case, layouts: Sequence[str], rig: Rig, peer: peers.Torch | None) -> CaseResult:
+    """A case that is wrong, or that does not fit, gets a reason and no times."""
+    epilogue = {"epilogue": list(case.epilogue)} if case.epilogue else {}
+    result = CaseResult(
+        suite=case.suite,
+        name=case.name,
+        op=case.op,
+        dtype=case.dtype,
+        precision=case.precision,
+        x_shape=list(case.x_shape),
+        w_shape=list(case.w_shape),
+        options={**case.geometry, **epilogue},
+        bytes=case.bytes,
+        flops=case.flops,
+        ours=[],
+        peers=[],
+        missing_peers=[],
+        skipped=None,
+        failure=None,
+    )
+    too_big = f"too big for this GPU: its arrays alone take {memory.format_bytes(case.bytes)}"
+    if case.bytes > rig.device.memory_bytes:
+        result.skipped = too_big
+        return result
+    try:
+        result.ours = [_ours(case, layout, rig) for layout in layouts]
+    except MemoryError:
+        result.skipped = too_big
+    except AssertionError as failure:
+        result.failure = str(failure)
+    rig.release()
+    if peer and result.ours:
+        result.missing_peers = peers.unmeasured_routes(case)
+        for layout in LAYOUTS:
+            _time_peer(case, layout, rig, peer, result)
+        peer.release()
+        rig.release()
+    return result
+
+
+def _ours(case: Case, layout: str, rig: Rig) -> OurTime:
+    try:
+        if case.op == "grad_weight":
+            _verify_exactly(Operands.random(rig.xp, case, layout, integers=True))
+        operands = Operands.random(rig.xp, case, layout)
+        error = _verify(operands)
+    except AssertionError as failure:
+        raise AssertionError(f"{layout}: {failure}") from None
+    call = operands.call()
+    return OurTime(
+        layout=layout,
+        algorithm=precompile.plan(case, layout, rig.device).algorithm,
+        us=round(rig.microseconds(call), 2),
+        extra_bytes=rig.extra_bytes(call),
+        error=round(error, 4),
+    )
+
+
+def _verify(operands: Operands) -> float:
+    op = operands.case.op
+    with warnings.catch_warnings():
+        if op == "grad_weight":
+            warnings.simplefilter("ignore", WeakBoundWarning)  # The exact check makes up for it.
+        return ASSERTS[op](operands.call()(), *operands.arguments, **operands.options, sample=_SAMPLES[op])
+
+
+def _verify_exactly(integers: Operands) -> None:
+    """Small integers add up exactly in any order, so only the final rounding may differ."""
+    case = integers.case
+    result = integers.astype(case.dtype).call()()
+    options = {**integers.options, "precision": "full", "accumulate": "int64"}
+    ASSERTS[case.op](result, *integers.arguments, **options, sample=_SAMPLES[case.op])
+
+
+def _time_peer(case: Case, layout: str, rig: Rig, peer: peers.Torch, result: CaseResult) -> None:
+    for route in peer.routes(case, layout):
+        try:
+            with peer.prepared(route, Operands.random(rig.xp, case, layout)) as function:
+                result.peers.append(PeerTime(route, layout, round(rig.microseconds(function), 2)))
+        except (RuntimeError, MemoryError) as error:
+            cause = str(error).partition("\n")[0][:200] or type(error).__name__
+            result.missing_peers.append(f"{route} in {layout} (it failed: {cause})")

@@ -1,0 +1,120 @@
+"""The benchmark's cases: each problem of ``workloads.json``, in each of its dtypes and passes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refconv.arguments import Shape
+from refconv.call import OPERAND_NAMES
+from refconv.problem import ConvProblem
+
+LAYOUTS = ("channels_first", "channels_last")
+_GEOMETRY = ("stride", "padding", "dilation", "groups", "padding_mode")
+_RESULT_NAMES = {"forward": "y", "grad_input": "x", "grad_weight": "w"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One pass of one problem in one dtype. The shapes are channels-first."""
+
+    suite: str
+    name: str
+    op: str
+    dtype: str
+    x_shape: Shape
+    w_shape: Shape
+    geometry: dict[str, Any]
+    precision: str = "full"
+    epilogue: tuple[str, ...] = ()
+    """Any of ``"bias"``, ``"residual"`` and an activation."""
+
+    @cached_property
+    def problem(self) -> ConvProblem:
+        return ConvProblem.from_shapes(self.x_shape, self.w_shape, **self.geometry)
+
+    @property
+    def addends(self) -> list[str]:
+        return [step for step in self.epilogue if step in ("bias", "residual")]
+
+    @property
+    def activation(self) -> str | None:
+        return next((step for step in self.epilogue if step not in self.addends), None)
+
+    @property
+    def operand_names(self) -> list[str]:
+        return [*OPERAND_NAMES[self.op], *self.addends]
+
+    def shape(self, name: str, layout: str = "channels_first") -> Shape:
+        """That of an operand, or of ``"result"``."""
+        name = _RESULT_NAMES[self.op] if name == "result" else name
+        if name == "bias":
+            return self.w_shape[:1]
+        shape = {"x": self.x_shape, "w": self.w_shape}.get(name, self.problem.y_shape)
+        return (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape
+
+    @property
+    def bytes(self) -> int:
+        """The traffic if each operand is read once and the result is written once."""
+        elements = sum(math.prod(self.shape(name)) for name in (*self.operand_names, "result"))
+        return elements * np.dtype(self.dtype).itemsize
+
+    @property
+    def flops(self) -> int:
+        """A multiplication and an addition for each term, padding included. A complex term takes eight."""
+        terms = math.prod(self.problem.y_shape) * math.prod(self.w_shape[1:])
+        return terms * (8 if np.dtype(self.dtype).kind == "c" else 2)
+
+
+def _cases_of(entry: dict[str, Any]) -> Iterator[Case]:
+    geometry = {key: entry[key] for key in _GEOMETRY if key in entry}
+    shapes = tuple(entry["x_shape"]), tuple(entry["w_shape"])
+    epilogue = tuple(entry["epilogue"].split("+")) if "epilogue" in entry else ()
+    for dtype in entry["dtypes"]:
+        for op in entry["passes"]:
+            case = Case(entry["suite"], entry["name"], op, dtype, *shapes, geometry, epilogue=epilogue)
+            # PyTorch's dense float32 uses TF32 by default, so such a case is compared both ways.
+            if dtype == "float32" and not case.problem.is_depthwise:
+                yield replace(case, precision="tf32")
+            yield case
+
+
+@cache
+def all_cases() -> tuple[Case, ...]:
+    entries = json.loads(Path(__file__).with_name("workloads.json").read_text("utf-8"))
+    return tuple(case for entry in entries for case in _cases_of(entry))
+
+
+def suites() -> list[str]:
+    return list(dict.fromkeys(case.suite for case in all_cases()))
+
+
+def dtypes() -> list[str]:
+    return sorted({case.dtype for case in all_cases()})
+
+
+def select(names: Sequence[str], dtype: str | None = None) -> list[Case]:
+    """The cases of the suites and ``suite/problem``s in ``names``, or all of them if there are no names."""
+    for name in names:
+        suite, slash, problem = name.partition("/")
+        problems = dict.fromkeys(case.name for case in all_cases() if case.suite == suite)
+        if not problems:
+            raise ValueError(f"there is no suite {suite!r}; expected one of {', '.join(suites())}")
+        if slash and problem not in problems:
+            raise ValueError(f"{suite} has no problem {problem!r}; expected one of {', '.join(problems)}")
+    chosen = [
+        case
+        for case in all_cases()
+        if (not names or case.suite in names or f"{case.suite}/{case.name}" in names)
+        and dtype in (None, case.dtype)
+    ]
+    if not chosen:
+        raise ValueError(f"there is no {dtype} case in {', '.join(names)}")
+    return chosen

@@ -1,0 +1,69 @@
+"""What is timed as the peer must be the same computation. PyTorch on the CPU shows that it is."""
+
+import numpy as np
+import pytest
+
+from kernels_cu.bench import peers
+from kernels_cu.bench.operands import Operands
+from kernels_cu.bench.passes import ASSERTS
+from kernels_cu.bench.workloads import LAYOUTS, Case
+from refconv.call import PASSES
+from tests.libraries import has_gpu
+
+torch = pytest.importorskip("torch")
+
+PROBLEMS = {
+    "video": ((2, 4, 4, 7, 6), (4, 1, 3, 3, 3), {"stride": [1, 2, 2], "padding": 1, "groups": 4}),
+    "causal": ((2, 4, 9), (4, 1, 4), {"padding": [[3, 0]], "groups": 4}),
+    "late": ((2, 4, 9), (4, 1, 4), {"padding": [[0, 3]], "groups": 4}),
+    "replicate": ((2, 2, 6, 7), (4, 1, 3, 5), {"padding": [1, 2], "groups": 2, "padding_mode": "replicate"}),
+    "dense": ((2, 8, 6, 7), (16, 8, 3, 3), {"padding": 1, "dilation": 2}),
+}
+
+
+def check_every_route(case, layout):
+    xp = pytest.importorskip("cupy") if has_gpu() and torch.cuda.is_available() else np
+    peer, operands = peers.Torch(torch), Operands.random(xp, case, layout)
+    routes = [route for route in peer.routes(case, layout) if xp is not np or route != "cudnn_fused"]
+    assert routes
+    for route in routes:
+        with peer.prepared(route, operands) as function:
+            function()
+            result = function()
+        result = result.movedim(1, -1) if layout == "channels_last" else result
+        ASSERTS[case.op](result, *operands.arguments, **{**operands.options, "precision": "tf32"})
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_routes_compute_the_pass(name, op, layout):
+    check_every_route(Case("small", name, op, "float32", *PROBLEMS[name]), layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_routes_compute_the_epilogue(layout):
+    shapes = (2, 8, 6, 7), (16, 8, 1, 1)
+    check_every_route(
+        Case("small", "fused", "forward", "float32", *shapes, {}, epilogue=("bias", "residual", "relu")),
+        layout,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "route", "switches"),
+    [
+        ("dense", "full", "cudnn", (True, True, False)),
+        ("dense", "tf32", "cudnn", (True, True, True)),
+        ("video", "full", "native", (False, True, True)),
+    ],
+)
+def test_switches_are_set_and_put_back(name, precision, route, switches):
+    def now():
+        cudnn = torch.backends.cudnn
+        return cudnn.enabled, cudnn.benchmark, cudnn.allow_tf32
+
+    before, case = now(), Case("small", name, "forward", "float32", *PROBLEMS[name], precision)
+    with peers.Torch(torch).prepared(route, Operands.random(np, case, "channels_first")):
+        assert now() == switches
+    assert now() == before

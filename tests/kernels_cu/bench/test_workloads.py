@@ -1,0 +1,70 @@
+"""The cases, their data, and the plans that are compiled ahead of a run."""
+
+import numpy as np
+import pytest
+
+import kernels_cu
+from kernels_cu import selection
+from kernels_cu.bench import precompile, workloads
+from kernels_cu.bench.operands import Operands
+from kernels_cu.bench.workloads import LAYOUTS, Case
+from kernels_cu.runtime import nvrtc
+from kernels_cu.runtime.backend import Device
+from refconv.call import PASSES
+from tests.kernels_cu.bench.host import small
+
+H100 = Device("H100", "sm_90", 132, 80 * 2**30)
+
+
+def test_selection():
+    assert len(workloads.select(["depthwise3d"])) == 192
+    assert len(workloads.select(["depthwise3d", "depthwise3d/video_64x32x56x56_s1"], "float16")) == 96
+    assert {case.suite for case in workloads.select([])} == set(workloads.suites())
+
+
+def test_only_dense_float32_is_also_run_with_tf32():
+    tf32 = {(case.suite, case.dtype) for case in workloads.all_cases() if case.precision == "tf32"}
+    assert tf32 == {("dense2d", "float32"), ("dense3d", "float32")}
+
+
+def test_bytes_and_flops_count_the_epilogue():
+    (case,) = workloads.select(["pointwise_fused/bottleneck_64to256_56x56"])
+    pixels = 64 * 56 * 56
+    assert case.bytes == 2 * (pixels * (64 + 256 + 256) + 256 * 64 + 256)
+    assert case.flops == 2 * pixels * 256 * 64
+
+
+def test_every_case_has_a_plan():
+    plans = [precompile.plan(case, layout, H100) for case in workloads.all_cases() for layout in LAYOUTS]
+    assert all(plan.schedule.launches for plan in plans)
+
+
+def test_large_operands_are_random_to_the_end():
+    case = Case("small", "long", "grad_weight", "float32", (3, 1, 200_000), (1, 1, 1), {})
+    dy, x = Operands.random(np, case, "channels_first").arrays.values()
+    assert x[-1, 0, -5000:].std() == pytest.approx(1, abs=0.05)
+    assert abs(np.mean(x * dy)) < 0.01
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", PASSES)
+def test_the_plan_is_that_of_the_real_call(op, layout, monkeypatch):
+    launches = []
+    with kernels_cu.emulate():
+        backend = selection.backend_for(())
+        monkeypatch.setattr(backend, "launch", lambda launch, *_: launches.append(launch))
+        operands = Operands.random(np, small(op), layout)
+        operands.arrays.update({name: backend.upload(array) for name, array in operands.arrays.items()})
+        operands.call()()
+    planned = precompile.plan(small(op), layout, backend.device).schedule.launches
+    assert planned
+    assert all(launch in launches for launch in planned)
+
+
+def test_compiling_ahead_fills_the_cache(monkeypatch, tmp_path):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    monkeypatch.setenv("REFCONV_CACHE_DIR", str(tmp_path))
+    precompile.fill_cache([small()], LAYOUTS[:1], H100)
+    monkeypatch.setattr(nvrtc, "_build", None)
+    (launch,) = precompile.plan(small(), LAYOUTS[0], H100).schedule.launches
+    assert nvrtc.compile_kernel(launch.kernel, H100.arch).image.startswith(b"\x7fELF")
