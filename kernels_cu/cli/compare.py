@@ -1,0 +1,204 @@
+"""The main job: run every algorithm of both packages on one input, and judge each result."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import textwrap
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+from tqdm import tqdm
+
+import kernels_cu
+import refconv
+from kernels_cu import dispatch, selection
+from kernels_cu.bench.passes import ASSERTS, CALLS
+from kernels_cu.bench.table import Table
+from kernels_cu.bench.timing import DeviceTimer
+from kernels_cu.cli import backends, job, npy
+from kernels_cu.cli.job import Job
+from refconv import algorithms
+from refconv.call import PASSES
+from refconv.dtypes import Array
+from refconv.testing import WeakBoundWarning
+
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "int64")
+_CHECKED_WHOLE = 250_000
+"""The most elements in an input whose results are checked everywhere."""
+_SAMPLES = {"forward": 512, "grad_input": 512, "grad_weight": 8}
+"""Each element of dw is a sum over a whole channel."""
+
+
+def parser() -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(
+        prog="python -m kernels_cu",
+        description="Convolve an array with a random filter, forward and backward, by every algorithm of "
+        "refconv and kernels_cu. Check each result, and print its error and time.",
+        epilog="The exit status is 1 if a result is wrong, and 2 if the job cannot be done. "
+        "For the benchmark, see `python -m kernels_cu bench --help`.",
+        allow_abbrev=False,
+    )
+    add = result.add_argument
+    add("--input", type=Path, metavar="FILE.npy", help="an array with 1 to 5 axes (default: a sample)")
+    add(
+        "--axes",
+        type=str.upper,
+        help="a letter for each axis of the input, as in HWC or NCDHW: N is the batch, C the channels, and "
+        "D, H, W and L are space (default: guessed from the shape)",
+    )
+    per_axis = "one value, or one for each spatial axis"
+    add("--taps", type=_positive, nargs="+", default=[3], metavar="N", help=f"{per_axis} (default: 3)")
+    add("--stride", type=_positive, nargs="+", default=[1], metavar="N", help=f"{per_axis} (default: 1)")
+    add("--groups", type=_positive, metavar="N", help="1 is dense (default: depthwise, one for each channel)")
+    add(
+        "--dtype",
+        choices=_DTYPES,
+        metavar="NAME",
+        help=f"{', '.join(_DTYPES)} (default: the input's own, or float32 for integers and booleans)",
+    )
+    add("--backend", choices=backends.NAMES, default="auto", help="where the kernels run (default: auto)")
+    return result
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to {2**31 - 1}, got {text!r}")
+    return int(text)
+
+
+def main(arguments: Sequence[str]) -> int:
+    flags = parser().parse_args(arguments)
+    array = job.sample() if flags.input is None else npy.load(flags.input)
+    axes = flags.axes or (job.SAMPLE_AXES if flags.input is None else job.guess_axes(array.shape))
+    x = job.convert(job.arrange(array, axes), flags.dtype)
+    work = job.make(x, axes.endswith("C"), flags.taps, flags.stride, flags.groups)
+    backend = backends.choose(flags.backend)
+
+    guessed = " (a guess: --axes overrides it)" if flags.input and not flags.axes else ""
+    _say("input", f"{flags.input or 'the built-in sample'}, {array.dtype.name} {array.shape}")
+    _say("axes", f"{axes}{guessed}: batch {x.shape[0]}, channels {x.shape[1]}, size {_by(x.shape[2:])}")
+    _say("problem", _describe(work))
+    if non_finite := x.size - np.count_nonzero(np.isfinite(x)):
+        _say("note", f"x is NaN or Inf in {non_finite:,} of {x.size:,} places, and results must follow suit")
+    _say("backend", backend.description)
+
+    with kernels_cu.emulate() if backend.name == "emulator" else contextlib.nullcontext():
+        trials = list(_trials(work, backend.name))
+        outcomes = [_judge(trial, work) for trial in tqdm(trials, leave=False, disable=None, unit="run")]
+    return _report(outcomes, work, backend.name)
+
+
+def _say(label: str, text: str) -> None:
+    lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
+    print(f"{label:<9}" + f"\n{'':<9}".join(lines), flush=True)
+
+
+def _by(sizes: Sequence[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _describe(work: Job) -> str:
+    problem = work.problem
+    kind = (
+        "depthwise" if problem.is_depthwise else f"{problem.groups}-group" if problem.groups > 1 else "dense"
+    )
+    return (
+        f"{kind} filter of {_by(problem.taps)} taps, stride {_by(problem.stride)}, 'same' padding, "
+        f"{work.x.dtype}, {work.options.get('layout', 'channels_first')}"
+    )
+
+
+_Measure = Callable[[Callable[[], Array]], tuple[Array, float]]
+"""Gives a call's result and its time in seconds."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    package: ModuleType
+    algorithm: str
+    op: str
+    upload: Callable[[Array], Array]
+    measure: _Measure
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    trial: _Trial
+    seconds: float
+    error: float | None
+    """As a multiple of its bound. None if the result is wrong."""
+    weak: bool = False
+    failure: str = ""
+
+
+def _once(call: Callable[[], Array]) -> tuple[Array, float]:
+    began = time.perf_counter()
+    return call(), time.perf_counter() - began
+
+
+def _after_compiling(call: Callable[[], Array]) -> tuple[Array, float]:
+    call()
+    return _once(call)
+
+
+def _on_device(timer: DeviceTimer, call: Callable[[], Array]) -> tuple[Array, float]:
+    return call(), 1e-6 * timer.microseconds(call)
+
+
+def _trials(work: Job, backend: str) -> Iterator[_Trial]:
+    measure: _Measure = partial(_on_device, DeviceTimer()) if backend == "gpu" else _after_compiling
+    for op in PASSES:
+        for name in algorithms.ALGORITHMS:
+            yield _Trial(refconv, name, op, np.asarray, _once)
+        if backend != "numpy":
+            for name in dispatch.applicable(op, work.problem, work.x.dtype):
+                yield _Trial(kernels_cu, name, op, selection.backend_for(()).upload, measure)
+
+
+def _judge(trial: _Trial, work: Job) -> _Outcome:
+    first, second, *shape = work.arguments(trial.op)
+    function = getattr(trial.package, CALLS[trial.op])
+    operands = trial.upload(first), trial.upload(second)
+    result, seconds = trial.measure(
+        partial(function, *operands, *shape, **work.options, algorithm=trial.algorithm)
+    )
+    sample = _SAMPLES[trial.op] if work.x.size > _CHECKED_WHOLE else None
+    with warnings.catch_warnings(record=True, action="always", category=WeakBoundWarning) as caught:
+        try:
+            error = ASSERTS[trial.op](result, first, second, *shape, **work.options, sample=sample)
+        except AssertionError as failure:
+            return _Outcome(trial, seconds, None, failure=str(failure))
+    return _Outcome(trial, seconds, error, weak=any(item.category is WeakBoundWarning for item in caught))
+
+
+def _report(outcomes: Sequence[_Outcome], work: Job, backend: str) -> int:
+    rows, failures = [], []
+    for outcome in outcomes:
+        names = [outcome.trial.op, outcome.trial.package.__name__, outcome.trial.algorithm]
+        verdict = "WRONG" if outcome.error is None else "ok, weak bound" if outcome.weak else "ok"
+        error = "-" if outcome.error is None else f"{outcome.error:.2g}"
+        rows.append([*names, verdict, error, f"{1e3 * outcome.seconds:,.3f}"])
+        if outcome.error is None:
+            failures.append(f"{names[1]} {names[2]}, {names[0]}: {outcome.failure}")
+    header = ["pass", "package", "algorithm", "result", "error / bound", "time (ms)"]
+    print(f"\n{Table(header, rows, text_columns=4).text()}\n")
+
+    if work.x.size > _CHECKED_WHOLE:
+        print("The input is large, so a sample of each result's elements was checked, borders included.")
+    if any(outcome.weak for outcome in outcomes):
+        print("A weak bound belongs to a sum so long that zeros would have passed too.")
+    if backend == "emulator":
+        print("The emulator's times say nothing about a GPU's.")
+    if failures:
+        print(*failures, f"{len(failures)} of {len(outcomes)} results are wrong.", sep="\n", file=sys.stderr)
+        return 1
+    print(f"All {len(outcomes)} results are within their rounding bounds.")
+    return 0
