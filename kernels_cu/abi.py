@@ -67,5 +67,12 @@ def struct(dtype: DType | type[np.integer], *fields: int | Iterable[int]) -> np.
     return words.view(np.dtype([("words", words.dtype, words.shape)]))[0]
 
 
+def divisor(value: int) -> tuple[int, int, int]:
+    """The fields of a ``Divisor``, as signed words."""
+    shift = (value - 1).bit_length()
+    reciprocal = ((2**shift - value) << 32) // value + 1
+    return value, reciprocal - (reciprocal >> 31 << 32), shift
+
+
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)

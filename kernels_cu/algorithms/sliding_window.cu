@@ -17,7 +17,7 @@
 // A 2D problem walks down its rows, as planes of height 1. A 1D problem has a single plane.
 #include "epilogue.cuh"
 #include "reduce.cuh"
-#include "window.cuh"
+#include "walk.cuh"
 
 // Drops the kCount oldest slots, moves the others up, and fills the free ones with `value`.
 template <int kCount, typename Acc, int kSlots, int kRows, int kColumns>
@@ -65,120 +65,133 @@ struct Filter {
   }
 };
 
-template <typename TileType, typename T, typename Out>
-__device__ __forceinline__ void store_patch(typename TileType::template Patch<T>& patch, Out* result,
-                                            Int64 plane_offset, const Corner& at, const Volume& volume,
-                                            const Epilogue<T>& epilogue) {
-  constexpr int kVector = TileType::kResultVector;
+// The results in progress, and where they go. kFinish says whether there is a residual or an activation.
+// It is compiled in because their code, even when it is skipped, would slow the loop.
+template <typename TileType, typename T, typename Out, bool kFinish>
+struct Writer {
+  using Walk = typename TileType::Walk;
+  using Patch = typename TileType::template Patch<T>;
+
+  const Epilogue<T> epilogue;
+  const Accumulator<T> bias;
+  const typename TileType::template ResultWindow<T>::Inside inside;
+  const Out* const result;
+  Out* corner;  // of the patch in slot 0
+  Patch slots[Walk::kSlots];
+
+  __device__ __forceinline__ Writer(Out* result, const Epilogue<T>& epilogue, unsigned channel,
+                                    const Walker<TileType>& walker, const Geometry& g)
+      : epilogue(epilogue), bias(epilogue.start(channel)), inside(walker.result, g.result), result(result) {
+    const Corner at = {walker.result.plane - Walk::kLag * Walk::kWrites, walker.result.row,
+                       walker.result.column};
+    corner = result + walker.volume * g.result.size() + g.result.offset(at);
+    shift_slots<Walk::kSlots>(slots, bias);
+  }
+
+  // Stores the planes that `step` has completed, and frees their slots.
+  __device__ __forceinline__ void complete(const Walker<TileType>& walker, int step, const Geometry& g) {
 #pragma unroll
-  for (int i = 0; i < TileType::Rows::kLength; ++i) {
+    for (int slot = 0; slot < Walk::kWrites; ++slot, corner += g.result.plane()) {
+      const int plane = walker.result.plane + (step - Walk::kLag) * Walk::kWrites + slot;
+      const bool exists = Walk::kWrites == 1 || within(plane, g.result.depth);
+      if (step >= Walk::kLag && exists) store(slots[slot], corner, g.result.width);
+    }
+    shift_slots<Walk::kWrites>(slots, bias);
+  }
+
+  __device__ __forceinline__ void store(Patch& patch, Out* row, int width) const {
+    constexpr int kVector = TileType::kResultVector;
 #pragma unroll
-    for (int j = 0; j < TileType::Columns::kLength; j += kVector) {
-      if (!within(at.row + i, volume.height) || at.column + j >= volume.width) continue;
-      const Int64 offset = plane_offset + ((at.row + i) * volume.width + at.column) + j;
-      Accumulator<T>* values = &patch[i][j];
-      if (epilogue.has_finish()) {
+    for (int i = 0; i < TileType::Rows::kLength; ++i, row += width) {
 #pragma unroll
-        for (int k = 0; k < kVector; ++k) values[k] = epilogue.finish(values[k], offset + k);
+      for (int j = 0; j < TileType::Columns::kLength; j += kVector) {
+        if (!inside.has(i, j)) continue;
+        if constexpr (kFinish) {
+#pragma unroll
+          for (int k = j; k < j + kVector; ++k) patch[i][k] = epilogue.finish(patch[i][k], row + k - result);
+        }
+        store_vector<kVector>(row + j, &patch[i][j]);
       }
-      Packed<Out, kVector>::store(result + offset, values);
     }
   }
-}
+};
 
-// One thread's walk. `source` is the first of the `filters` channels that add up to this result: more
-// than one only in the input gradient of a channel multiplier.
+// One thread's walk. `filters` neighbouring source channels add up to its result: more than one only in
+// the input gradient of a channel multiplier.
 //
 // kGuarded leaves out the products with the zeros around the source, for a filter that may hold an Inf.
-template <typename TileType, bool kGuarded, typename T, typename Out, typename FilterType>
-__device__ __forceinline__ void walk(const Walker<TileType>& walker, const Geometry& g, const T* source,
-                                     const FilterType& filter, int filters, Out* result, Int64 result_offset,
-                                     const Epilogue<T>& epilogue, Accumulator<T> start) {
+template <bool kGuarded, typename TileType, typename T, typename FilterType, typename WriterType>
+__device__ __forceinline__ void walk(const Walker<TileType>& walker, const Geometry& g,
+                                     Reader<TileType, T>& reader, const FilterType& filter, int filters,
+                                     WriterType& writer) {
   using Walk = typename TileType::Walk;
-  using Window = typename TileType::template SourceWindow<T>;
-
-  Window windows[Walk::kReads];
-  const auto fetch = [&](int step, int read, int channel) {
-    if (!walker.reads(step, read, g.source)) return;
-    windows[read].load(source + channel * g.source.size() +
-                       walker.source_plane(step, read) * g.source.plane());
-  };
-#pragma unroll
-  for (int read = 0; read < Walk::kReads; ++read) {
-    windows[read].place(walker.source, g.source);
-    fetch(walker.begin, read, 0);
-  }
-
-  typename TileType::template Patch<T> slots[Walk::kSlots];
-  shift_slots<Walk::kSlots>(slots, start);
-
+  int step = 0;
 #pragma unroll 1
-  for (int step = walker.begin; step < walker.end + Walk::kLag; ++step) {
+  for (; step < walker.first; ++step) writer.complete(walker, step, g);
+#pragma unroll 1
+  for (; step < walker.stop; ++step) {
 #pragma unroll 1
     for (int channel = 0; channel < filters; ++channel) {
+      const bool is_last = channel + 1 == filters;
+      reader.corner +=
+          is_last ? Walk::kReads * g.source.plane() - channel * g.source.size() : g.source.size();
 #pragma unroll
       for (int read = 0; read < Walk::kReads; ++read) {
-        typename Window::Values values;
-        windows[read].widen(values);
-        const bool is_last = channel + 1 == filters;
-        fetch(is_last ? step + 1 : step, read, is_last ? 0 : channel + 1);
-        if (!walker.reads(step, read, g.source)) continue;
+        typename Reader<TileType, T>::Window::Values values;
+        reader.windows[read].widen(values);
+        reader.fetch(walker, step + is_last, read, g);
+        if (!walker.reads(step, read)) continue;
 #pragma unroll
         for (int depth_tap = 0; depth_tap < Walk::kTaps; ++depth_tap) {
           if (Walk::read(depth_tap) != read) continue;
-          auto& sums = slots[Walk::slot(depth_tap)];
+          auto& sums = writer.slots[Walk::slot(depth_tap)];
           TileType::for_each_product(depth_tap, [&](int tap, int i, int j, int row, int column) {
-            if (kGuarded && !windows[read].holds(row, column)) return;
+            if (kGuarded && !reader.inside.has(row, column)) return;
             sums[i][j] = sums[i][j] + filter.weight(channel, tap) * values[row][column];
           });
         }
       }
     }
-#pragma unroll
-    for (int slot = 0; slot < Walk::kWrites; ++slot) {
-      const int plane = walker.result_plane(step, slot);
-      if (step < walker.begin + Walk::kLag || !within(plane, g.result.depth)) continue;
-      store_patch<TileType>(slots[slot], result, result_offset + plane * g.result.plane(), walker.result,
-                            g.result, epilogue);
-    }
-    shift_slots<Walk::kWrites>(slots, start);
+    writer.complete(walker, step, g);
   }
+#pragma unroll 1
+  for (; step < walker.count + Walk::kLag; ++step) writer.complete(walker, step, g);
 }
 
-template <typename T, typename Out, typename TileType, bool kFilterInRegisters>
+template <typename T, typename Out, typename TileType, bool kFilterInRegisters, bool kFinish>
 __global__ void __launch_bounds__(kWalkThreads)
     sliding_window_forward(const T* __restrict__ x, const T* __restrict__ w, Out* __restrict__ y,
                            const void* bias, const void* residual, EpilogueFlags flags, Geometry g) {
   const int number = global_thread<int>();
   if (number >= g.walks) return;
   const Walker<TileType> walker(number, g);
-  const unsigned channel = walker.volume % g.result_channels;
+  Reader<TileType, T> reader(x + g.multiplier.divide(walker.volume) * g.source.size(), walker, g);
+  unsigned image = walker.volume;
+  const unsigned channel = peel(image, g.result_channels);
   const Filter<T, TileType::kTaps, kFilterInRegisters> filter(w + Int64{channel} * TileType::kTaps);
-  const Epilogue<T> epilogue = {bias, residual, flags};
-  walk<TileType, false>(walker, g, x + walker.volume / g.multiplier * g.source.size(), filter, 1, y,
-                        walker.volume * g.result.size(), epilogue, epilogue.start(channel));
+  Writer<TileType, T, Out, kFinish> writer(y, {bias, residual, flags}, channel, walker, g);
+  walk<false>(walker, g, reader, filter, 1, writer);
 }
 
 // The same walk with the transposed index maps. A patch covers whole strides, so each of its results
 // knows at compile time which taps reach it, and no tap is tested and thrown away.
-template <typename T, typename Out, typename TileType, bool kFilterInRegisters>
+template <typename T, typename Out, typename TileType, bool kFilterInRegisters, bool kFinish>
 __global__ void __launch_bounds__(kWalkThreads)
     sliding_window_grad_input(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
                               const void* bias, const void* residual, EpilogueFlags flags, Geometry g) {
-  const int number = global_thread<int>();
+  const int number = global_thread<int>(), filters = kFilterInRegisters ? 1 : g.multiplier.value;
   if (number >= g.walks) return;
   const Walker<TileType> walker(number, g);
-  const unsigned channel = walker.volume % g.result_channels;
-  const int filters = kFilterInRegisters ? 1 : g.multiplier;
+  Reader<TileType, T> reader(dy + walker.volume * g.source.size() * filters, walker, g);
+  unsigned image = walker.volume;
+  const unsigned channel = peel(image, g.result_channels);
   const Filter<T, TileType::kTaps, kFilterInRegisters> filter(w + Int64{channel} * filters * TileType::kTaps);
-  const Epilogue<T> epilogue = {bias, residual, flags};
-  const T* source = dy + walker.volume * g.source.size() * filters;
-  const Int64 offset = walker.volume * g.result.size();
+  Writer<TileType, T, Out, kFinish> writer(dx, {bias, residual, flags}, channel, walker, g);
   // Beyond the ends of dy there are no products at all, so an Inf weight must not make a NaN there.
   if (filter.is_surely_finite()) {
-    walk<TileType, false>(walker, g, source, filter, filters, dx, offset, epilogue, epilogue.start(channel));
+    walk<false>(walker, g, reader, filter, filters, writer);
   } else {
-    walk<TileType, true>(walker, g, source, filter, filters, dx, offset, epilogue, epilogue.start(channel));
+    walk<true>(walker, g, reader, filter, filters, writer);
   }
 }
 
@@ -191,62 +204,54 @@ __global__ void __launch_bounds__(kWalkThreads)
 // A filter with more taps than a thread has registers is cut into pieces of the tile's size.
 
 struct Pieces {
-  Corner taps, count;  // the whole filter's taps, and the pieces along each axis
-  int splits;          // blocks for each piece of each filter
+  Corner taps;                    // of the whole filter
+  Divisor columns, rows, planes;  // the pieces along each axis
+  Divisor splits;                 // the blocks for each piece
 };
-
-// A patch of dy that is loaded one step before it is needed.
-template <typename TileType, typename T>
-using GradientWindow =
-    Window<T, PatchAxis<false, 1, 1, 1, TileType::Rows::kLength, 0>,
-           PatchAxis<false, 1, 1, 1, TileType::Columns::kLength, 0>, TileType::kResultVector>;
 
 template <typename TileType, typename T>
 __device__ __forceinline__ void add_walk(const Walker<TileType>& walker, const Geometry& g, const T* dy,
                                          const T* x, Accumulator<T> (&sums)[TileType::kTaps]) {
   using Walk = typename TileType::Walk;
-  using Window = typename TileType::template SourceWindow<T>;
+  using Gradient = typename TileType::template ResultWindow<T>;
 
-  Window windows[Walk::kReads];
-  GradientWindow<TileType, T> newest;
-  const auto fetch_x = [&](int step, int read) {
-    if (!walker.reads(step, read, g.source)) return;
-    windows[read].load(x + walker.source_plane(step, read) * g.source.plane());
+  Reader<TileType, T> reader(x, walker, g);
+  const typename Gradient::Inside inside(walker.result, g.result);
+  Gradient newest;
+  dy += g.result.offset(walker.result);
+  newest.load(dy, g.result.width, inside);
+  const auto prefetch_dy = [&](int step, int ahead) {
+    const T* plane = dy + Int64{ahead} * g.result.plane();
+    Gradient::prefetch(plane, g.result.width, inside.only_if(step + ahead < walker.count));
   };
-  const auto fetch_dy = [&](int step) {
-    if (step < walker.end) newest.load(dy + step * g.result.plane());
-  };
-  newest.place(walker.result, g.result);
-  fetch_dy(walker.begin);
 #pragma unroll
-  for (int read = 0; read < Walk::kReads; ++read) {
-    windows[read].place(walker.source, g.source);
-    fetch_x(walker.begin, read);
-  }
-
+  for (int ahead = 1; ahead <= kPrefetchSteps; ++ahead) prefetch_dy(0, ahead);
   typename TileType::template Patch<T> slots[Walk::kSlots] = {};
 
 #pragma unroll 1
-  for (int step = walker.begin; step < walker.end + Walk::kLag; ++step) {
+  for (int step = 0; step < walker.stop; ++step) {
     shift_slots<1>(slots, Accumulator<T>{});
     newest.widen(slots[Walk::kLag]);
-    fetch_dy(step + 1);
+    dy += g.result.plane();
+    newest.load(dy, g.result.width, inside.only_if(step + 1 < walker.count));
+    prefetch_dy(step + 1, kPrefetchSteps);
+    if (step < walker.first) continue;
+    reader.corner += Walk::kReads * g.source.plane();
 #pragma unroll
     for (int read = 0; read < Walk::kReads; ++read) {
-      typename Window::Values values;
-      windows[read].widen(values);
-      fetch_x(step + 1, read);
-      if (!walker.reads(step, read, g.source)) continue;
+      typename Reader<TileType, T>::Window::Values values;
+      reader.windows[read].widen(values);
+      reader.fetch(walker, step + 1, read, g);
+      if (!walker.reads(step, read)) continue;
 #pragma unroll
       for (int depth_tap = 0; depth_tap < Walk::kTaps; ++depth_tap) {
         // Where there is no dy there is no product: a zero in its place would turn an Inf of x into NaN.
-        const int slot = Walk::slot(depth_tap), plane = walker.result_plane(step, slot);
-        if (Walk::read(depth_tap) != read || plane < walker.begin || plane >= walker.end) continue;
+        const int slot = Walk::slot(depth_tap);
+        if (Walk::read(depth_tap) != read || !within(step - Walk::kLag + slot, walker.count)) continue;
         TileType::for_each_product(depth_tap, [&](int tap, int i, int j, int row, int column) {
           const bool is_first_vector = i == 0 && j < TileType::kResultVector;  // It always exists.
-          if (is_first_vector || newest.holds(i, j)) {
+          if (is_first_vector || inside.has(i, j))
             sums[tap] = sums[tap] + slots[slot][i][j] * values[row][column];
-          }
         });
       }
     }
@@ -264,19 +269,20 @@ __global__ void __launch_bounds__(kMaxReducingWarps* kWarpSize)
 
   unsigned filter = blockIdx.x;
   Corner first_tap;
-  first_tap.column = peel(filter, pieces.count.column) * Columns::kTaps;
-  first_tap.row = peel(filter, pieces.count.row) * Rows::kTaps;
-  first_tap.plane = peel(filter, pieces.count.plane) * Walk::kTaps;
-  const int split = peel(filter, pieces.splits), threads = blockDim.x;
+  first_tap.column = peel(filter, pieces.columns) * Columns::kTaps;
+  first_tap.row = peel(filter, pieces.rows) * Rows::kTaps;
+  first_tap.plane = peel(filter, pieces.planes) * Walk::kTaps;
+  const int split = peel(filter, pieces.splits), splits = pieces.splits.value, threads = blockDim.x;
   g.first_source.plane += first_tap.plane * Walk::kTapDistance;
   g.first_source.row += first_tap.row * Rows::kTapDistance;
   g.first_source.column += first_tap.column * Columns::kTapDistance;
 
   Accumulator<T> sums[TileType::kTaps] = {};
-  for (int number = split * threads + threadIdx.x; number < g.walks; number += pieces.splits * threads) {
+  for (int number = split * threads + threadIdx.x; number < g.walks; number += splits * threads) {
     const Walker<TileType> walker(number, g);
-    const unsigned volume = walker.volume * g.result_channels + filter;
-    add_walk(walker, g, dy + volume * g.result.size(), x + volume / g.multiplier * g.source.size(), sums);
+    const unsigned volume = walker.volume * g.result_channels.value + filter;
+    add_walk(walker, g, dy + volume * g.result.size(), x + g.multiplier.divide(volume) * g.source.size(),
+             sums);
   }
 
   block_sums(sums, [&](int tap, Accumulator<T> share) {
@@ -285,6 +291,6 @@ __global__ void __launch_bounds__(kMaxReducingWarps* kWarpSize)
     const Corner taps = pieces.taps;
     if (plane >= taps.plane || row >= taps.row || column >= taps.column) return;  // A last piece overhangs.
     const Int64 element = ((Int64{filter} * taps.plane + plane) * taps.row + row) * taps.column + column;
-    store_share(share, element, split, pieces.splits, partials, dw);
+    store_share(share, element, split, splits, partials, dw);
   });
 }

@@ -45,6 +45,13 @@ class Task:
         return self.first.dtype
 
     @property
+    def x_w_y(self) -> tuple[Placement, Placement, Placement]:
+        """The arrays that have the shapes of x, w and y, whichever of them is the result."""
+        first, second, result = self.first, self.second, self.result
+        by_pass = {"forward": (first, second, result), "grad_input": (result, second, first)}
+        return by_pass.get(self.op, (second, result, first))
+
+    @property
     def type_names(self) -> tuple[str, str]:
         """The template arguments ``T`` and ``Out``."""
         return abi.type_name(self.dtype), abi.type_name(self.result.dtype)

@@ -31,6 +31,22 @@ __device__ __forceinline__ Index peel(Index& index, Size size) {
   return remainder;
 }
 
+// Division by a run-time constant takes some twenty instructions. With a reciprocal from the host
+// (abi.divisor) it takes three. Dividends are below 2^31.
+struct Divisor {
+  unsigned value, reciprocal, shift;
+
+  __device__ __forceinline__ unsigned divide(unsigned n) const {
+    return (__umulhi(n, reciprocal) + n) >> shift;
+  }
+};
+
+__device__ __forceinline__ unsigned peel(unsigned& index, Divisor size) {
+  const unsigned whole = index;
+  index = size.divide(whole);
+  return whole - index * size.value;
+}
+
 // The position of element number `index`. Neighbouring indices are neighbours along the last axis or,
 // if `channels_last`, along the channel axis, so that a warp's stores fall together.
 template <typename Index>

@@ -1,15 +1,14 @@
 // What happens to a finished sum before its one rounding: activation(sum + bias + residual).
-// All three are run-time choices, so that they add no compiled variants.
+// All three are run-time choices, to keep the compiled variants few.
 #pragma once
 
 #include "numeric.cuh"
 
 enum Activation : int { kNoActivation, kRelu, kSilu };
 
-template <typename Real>
-__device__ __forceinline__ Real sigmoid(Real z) {
-  return 1 / (1 + exp(-z));
-}
+// The hardware's approximations are good to a few units in the last place, and need no branches.
+__device__ __forceinline__ float sigmoid(float z) { return __fdividef(1, 1 + __expf(-z)); }
+__device__ __forceinline__ double sigmoid(double z) { return 1 / (1 + exp(-z)); }
 
 // Written so that a NaN stays a NaN, which fmax(z, 0) would not.
 template <typename Acc>
@@ -37,8 +36,6 @@ struct Epilogue {
   __device__ __forceinline__ Acc start(Int64 channel) const {
     return bias ? read(bias, channel, flags.wide_bias) : Acc{};
   }
-
-  __device__ __forceinline__ bool has_finish() const { return residual || flags.activation != kNoActivation; }
 
   __device__ __forceinline__ Acc finish(Acc sum, Int64 residual_offset) const {
     if (residual) sum = sum + read(residual, residual_offset, flags.wide_residual);

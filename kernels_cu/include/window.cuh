@@ -18,7 +18,6 @@ struct PatchAxis {
 
   // How far apart the windows of neighbouring patches are.
   static constexpr int kAdvance = kTransposed ? kLength / kStride : kLength * kStride;
-  static constexpr int kFirstSource = kTransposed ? (kPhase + kStride - 1) / kStride : kPhase;
   static constexpr int kWindow = 1 + (kTransposed ? (kLength - 1 + kReach + kPhase) / kStride
                                                   : (kLength - 1) * kStride + kReach + kPhase);
 
@@ -28,6 +27,17 @@ struct PatchAxis {
     const int distance = result + kReach - tap * kDilation + kPhase;
     return distance % kStride == 0 ? distance / kStride : -1;
   }
+
+  // The places in the window that some product reads, as opposed to the holes between them.
+  struct Used {
+    bool places[kWindow] = {};
+    constexpr __device__ Used() {
+      for (int product = 0; product < kLength * kTaps; ++product) {
+        const int place = source(product / kTaps, product % kTaps);
+        if (place >= 0) places[place] = true;
+      }
+    }
+  };
 };
 
 // The axis that a thread walks along. Each step reads kReads source planes and completes kWrites
@@ -40,11 +50,20 @@ struct WalkAxis {
   static constexpr int kWrites = kTransposed ? kStride : 1;
   static constexpr int kLag = kReach / kStride;  // steps before the first result is complete
   static constexpr int kSlots = kTransposed ? (kReach < kStride ? kStride : kReach + 1) : kLag + 1;
+  static constexpr int kSourceReach = kTransposed ? kLag : kReach;  // from a result's first plane to its last
 
   // Which of a step's planes `tap` reads, and the slot that it adds to.
   static constexpr __device__ int read(int tap) { return kTransposed ? 0 : tap * kDilation % kStride; }
   static constexpr __device__ int slot(int tap) {
     return kTransposed ? tap * kDilation : kLag - tap * kDilation / kStride;
+  }
+
+  // A stride that is longer than the filter skips some planes altogether.
+  static constexpr __device__ bool uses(int plane) {
+    for (int tap = 0; tap < kTaps; ++tap) {
+      if (read(tap) == plane) return true;
+    }
+    return false;
   }
 };
 
@@ -56,52 +75,96 @@ struct Corner {
 struct Volume {
   int depth, height, width;
 
-  __device__ Int64 plane() const { return height * width; }
-  __device__ Int64 size() const { return depth * plane(); }
+  __device__ int plane() const { return height * width; }
+  __device__ Int64 size() const { return Int64{depth} * plane(); }
+  __device__ Int64 offset(const Corner& at) const {
+    return Int64{at.plane} * plane() + (at.row * width + at.column);
+  }
 };
 
-// The part of one plane that a patch reads, loaded in vectors of kVector elements.
+// Which vectors of a kRows x kVectors rectangle lie inside the plane, one bit each.
 //
-// The width is a multiple of kVector, so a vector lies wholly inside the plane or wholly in the
-// padding. Which it is does not change along the walk: padding is zeroed once, and never loaded.
+// The width is a multiple of kVector, so a vector lies wholly inside or wholly outside. Which it is does
+// not change along a walk, so the comparisons are made once.
+template <int kRows, int kVectors, int kVector>
+struct Mask {
+  unsigned words[(kRows * kVectors + 31) / 32];
+
+  __device__ __forceinline__ Mask(const Corner& corner, const Volume& volume) : words{} {
+#pragma unroll
+    for (int bit = 0; bit < kRows * kVectors; ++bit) {
+      const unsigned row = corner.row + bit / kVectors, column = corner.column + bit % kVectors * kVector;
+      // As an unsigned number, a negative position is a large one.
+      const bool is_inside = row < unsigned(volume.height) && column < unsigned(volume.width);
+      words[bit / 32] |= unsigned{is_inside} << bit % 32;
+    }
+#pragma unroll
+    for (unsigned& word : words) word = opaque(word);
+  }
+
+  // The same mask if `condition` holds, and otherwise an empty one.
+  __device__ __forceinline__ Mask only_if(bool condition) const {
+    Mask mask = *this;
+#pragma unroll
+    for (unsigned& word : mask.words) word = opaque(condition ? word : 0);
+    return mask;
+  }
+
+  __device__ __forceinline__ unsigned has(int row, int column) const {
+    const int bit = row * kVectors + column / kVector;
+    return words[bit / 32] & 1u << bit % 32;
+  }
+};
+
+// The part of one plane that a patch reads, loaded in vectors of kVector elements. The vectors that lie in
+// the padding are zeroed once and never loaded.
 template <typename T, typename Rows, typename Columns, int kVector>
 struct Window {
   static_assert(Columns::kAdvance % kVector == 0, "every window must start on a whole vector");
   static constexpr int kRows = Rows::kWindow, kColumns = Columns::kWindow;
   static constexpr int kVectors = (kColumns + kVector - 1) / kVector;
   using Vector = Packed<T, kVector>;
+  using Inside = Mask<kRows, kVectors, kVector>;
   using Values = Accumulator<T>[kRows][kColumns];
 
-  int top, left, height, width;
-  Vector vectors[kRows][kVectors];
+  Vector vectors[kRows][kVectors] = {};
 
-  __device__ __forceinline__ void place(const Corner& corner, const Volume& volume) {
-    *this = {corner.row, corner.column, volume.height, volume.width, {}};
-  }
-
-  __device__ __forceinline__ bool holds(int row, int column) const {
-    return within(top + row, height) && within(left + column / kVector * kVector, width);
-  }
-
-  // At either end of a row, a vector of which only one element is used is loaded as that element.
-  static constexpr __device__ int lone_column(int vector) {
-    const int first = Columns::kFirstSource > vector * kVector ? Columns::kFirstSource : vector * kVector;
-    const int end = kColumns < (vector + 1) * kVector ? kColumns : (vector + 1) * kVector;
-    return end - first == 1 ? first : -1;
+  // What to load of a vector: nothing, all of it or, if only one element is used, that column.
+  static constexpr int kNothing = -2, kWhole = -1;
+  static __device__ __forceinline__ int wanted(int row, int vector) {
+    constexpr typename Rows::Used rows;
+    constexpr typename Columns::Used columns;
+    int answer = kNothing;
+#pragma unroll
+    for (int column = vector * kVector; column < (vector + 1) * kVector; ++column) {
+      if (rows.places[row] && column < kColumns && columns.places[column]) {
+        answer = answer == kNothing ? column : kWhole;
+      }
+    }
+    return answer;
   }
 
   // Starts the loads. Nothing waits for them until `widen`.
-  __device__ __forceinline__ void load(const T* plane) {
+  __device__ __forceinline__ void load(const T* corner, int width, const Inside& inside) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const T* start = plane + ((top + row) * width + left);
+      corner = opaque(row == 0 ? corner : corner + width);
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
-        if (!holds(row, v * kVector)) continue;
-        vectors[row][v] =
-            lone_column(v) < 0 ? Vector::load(start + v * kVector) : Vector::load_one(start + lone_column(v));
+        const int column = wanted(row, v);
+        if (column == kWhole) vectors[row][v].load(inside.has(row, v * kVector), corner + v * kVector);
+        if (column >= 0) vectors[row][v].load_one(inside.has(row, column), corner + column);
       }
     }
+  }
+
+  // Brings the rows that are this patch's own, and not its neighbours', into the L2 cache.
+  static __device__ __forceinline__ void prefetch(const T* corner, int width, const Inside& inside) {
+    constexpr int kOwn = Rows::kAdvance < kRows ? Rows::kAdvance : kRows, kTop = (kRows - kOwn + 1) / 2;
+    constexpr int kColumn = kColumns - 1 - (Columns::kAdvance < kColumns ? Columns::kAdvance : kColumns) / 2;
+#pragma unroll
+    for (int row = kTop; row < kTop + kOwn; ++row)
+      prefetch_if(inside.has(row, kColumn), corner + row * width + kColumn);
   }
 
   __device__ __forceinline__ void widen(Values& values) const {
@@ -109,9 +172,8 @@ struct Window {
     for (int row = 0; row < kRows; ++row) {
 #pragma unroll
       for (int column = 0; column < kColumns; ++column) {
-        const int v = column / kVector;
-        values[row][column] =
-            convert<Accumulator<T>>(vectors[row][v][lone_column(v) < 0 ? column % kVector : 0]);
+        const int v = column / kVector, element = wanted(row, v) == kWhole ? column % kVector : 0;
+        values[row][column] = convert<Accumulator<T>>(vectors[row][v][element]);
       }
     }
   }
@@ -124,12 +186,15 @@ struct Tile {
   using Walk = WalkType;
   using Rows = RowsType;
   using Columns = ColumnsType;
-  static constexpr int kSourceVector = kSourceVectorLength, kResultVector = kResultVectorLength;
+  static constexpr int kResultVector = kResultVectorLength;
   static constexpr int kTaps = Walk::kTaps * Rows::kTaps * Columns::kTaps;
   static_assert(Columns::kLength % kResultVector == 0, "a patch is a whole number of vectors wide");
 
   template <typename T>
-  using SourceWindow = Window<T, Rows, Columns, kSourceVector>;
+  using SourceWindow = Window<T, Rows, Columns, kSourceVectorLength>;
+  template <typename T>
+  using ResultWindow = Window<T, PatchAxis<false, 1, 1, 1, Rows::kLength, 0>,
+                              PatchAxis<false, 1, 1, 1, Columns::kLength, 0>, kResultVector>;
   template <typename T>
   using Patch = Accumulator<T>[Rows::kLength][Columns::kLength];
 
@@ -152,49 +217,5 @@ struct Tile {
         }
       }
     }
-  }
-};
-
-struct Geometry {
-  Volume source, result;
-  Corner first_source, first_result;  // where the first patch's window and results begin
-  int patch_rows, patch_columns;
-  int steps, chunks, chunk_steps;  // a walk of `steps` is cut into chunks, to make more threads
-  int result_channels, multiplier;
-  int walks;  // in all; for the weight gradient, in one channel
-};
-
-// One thread's share: a patch, and the steps [begin, end) that complete its results.
-template <typename TileType>
-struct Walker {
-  using Walk = typename TileType::Walk;
-  int begin, end;
-  Corner source, result;
-  unsigned volume;  // what is left of the walk's number: the image, and perhaps the channel
-
-  __device__ __forceinline__ Walker(unsigned walk, const Geometry& g) {
-    const int column = peel(walk, g.patch_columns), row = peel(walk, g.patch_rows);
-    begin = peel(walk, g.chunks) * g.chunk_steps;
-    end = min(begin + g.chunk_steps, g.steps);
-    volume = walk;
-    source = {g.first_source.plane, g.first_source.row + row * TileType::Rows::kAdvance,
-              g.first_source.column + column * TileType::Columns::kAdvance};
-    result = {g.first_result.plane, g.first_result.row + row * TileType::Rows::kLength,
-              column * TileType::Columns::kLength};
-  }
-
-  __device__ __forceinline__ int source_plane(int step, int read) const {
-    return source.plane + step * Walk::kReads + read;
-  }
-
-  // The plane that `slot` holds during `step`.
-  __device__ __forceinline__ int result_plane(int step, int slot) const {
-    return result.plane + (step - Walk::kLag) * Walk::kWrites + slot;
-  }
-
-  // False for padding, and for planes that no result of this walk needs.
-  __device__ __forceinline__ bool reads(int step, int read, const Volume& volume) const {
-    const int last = source_plane(end - 1, 0) + (Walk::kReads > 1 ? Walk::kReach : Walk::kLag);
-    return within(source_plane(step, read), min(volume.depth, last + 1));
   }
 };

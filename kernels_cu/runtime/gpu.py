@@ -88,8 +88,8 @@ class Gpu:
         if isinstance(value, self.array_type):
             if value.data.device_id != self._number:
                 raise ValueError(
-                    f"{name} is on GPU {value.data.device_id} but the first operand is on GPU {self._number}: "
-                    "copy it across"
+                    f"{name} is on GPU {value.data.device_id} but the first operand is on "
+                    f"GPU {self._number}: copy it across"
                 )
             return value
         if isinstance(value, np.ndarray):
@@ -121,12 +121,12 @@ class Gpu:
             and launch.shared_bytes > function.max_dynamic_shared_size_bytes
         ):
             function.max_dynamic_shared_size_bytes = launch.shared_bytes
-        function(
-            launch.grid,
-            launch.block,
-            signature.bind(arguments, self.array_type),
-            shared_mem=launch.shared_bytes,
-        )
+        bound = list(signature.bind(arguments, self.array_type))
+        for (
+            index
+        ) in signature.structs:  # CuPy passes a struct by value if it is a NumPy array of one element.
+            bound[index] = np.asarray(bound[index])
+        function(launch.grid, launch.block, tuple(bound), shared_mem=launch.shared_bytes)
 
     def _load(self, kernel: Kernel) -> tuple[Any, Signature]:
         cubin = nvrtc.compile_kernel(kernel, self.device.arch)

@@ -16,7 +16,10 @@ from typing import Any, NamedTuple
 from kernels_cu.runtime import cache as disk_cache
 from kernels_cu.runtime.kernel import CompileError, Kernel, headers
 
-INSTALL_HINT = "In the refconv checkout, run `pip install '.[cuda13]'`, or `pip install '.[cuda12]'` for a CUDA 12 driver"
+INSTALL_HINT = (
+    "In the refconv checkout, run `pip install '.[cuda13]'`, "
+    "or `pip install '.[cuda12]'` for a CUDA 12 driver"
+)
 
 
 class Cubin(NamedTuple):

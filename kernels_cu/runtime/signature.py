@@ -70,6 +70,10 @@ class Signature:
     def __init__(self, name: str, codes: Sequence[int]) -> None:
         self.name = name
         self.parameters = tuple(map(Parameter, codes))
+        self.structs = [
+            i for i, item in enumerate(self.parameters) if item.dtype is None and not item.is_pointer
+        ]
+        """The positions of the structs that are passed by value."""
 
     def bind(self, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Any, ...]:
         """Return an ``array_type`` or a NumPy scalar of the right size for each parameter.

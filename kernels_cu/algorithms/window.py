@@ -1,0 +1,86 @@
+"""The host's side of ``include/window.cuh``: how patches and steps cover a problem's axes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kernels_cu.abi import ceil_div
+from refconv.problem import ConvProblem
+
+
+class Axis(NamedTuple):
+    size: int
+    out: int
+    taps: int
+    stride: int
+    dilation: int
+    low: int
+
+    @property
+    def reach(self) -> int:
+        """From the first tap to the last."""
+        return (self.taps - 1) * self.dilation
+
+    @property
+    def lag(self) -> int:
+        """The steps of a walk before its first result is complete."""
+        return self.reach // self.stride
+
+    def window(self, outputs: int) -> int:
+        """The inputs that this many neighbouring outputs span."""
+        return (outputs - 1) * self.stride + self.reach + 1
+
+
+class Axes(NamedTuple):
+    walk: Axis
+    rows: Axis
+    columns: Axis
+
+    @classmethod
+    def of(cls, problem: ConvProblem) -> Axes:
+        """A 2D problem walks down its rows, and a 1D problem does not walk."""
+        low = (low for low, _ in problem.padding)
+        dilation = map(min, problem.dilation, problem.span)
+        given = list(map(Axis, problem.size, problem.out_size, problem.taps, problem.stride, dilation, low))
+        unit = Axis(size=1, out=1, taps=1, stride=1, dilation=1, low=0)
+        return cls(given[0] if problem.rank > 1 else unit, given[1] if problem.rank > 2 else unit, given[-1])
+
+    @property
+    def taps(self) -> int:
+        return self.walk.taps * self.rows.taps * self.columns.taps
+
+
+class Cover(NamedTuple):
+    """Patches, or steps, side by side along one axis."""
+
+    patches: int
+    length: int
+    """Results in each."""
+    first_source: int
+    first_result: int
+    phase: int
+
+
+def cover_patches(axis: Axis, transposed: bool, outputs: int, vector: int | None = None) -> Cover:
+    """Patches of ``outputs`` elements of y, or of the inputs that go with them if ``transposed``.
+
+    With a ``vector`` length, the windows start on multiples of it, and the first patch starts at 0.
+    """
+    if not transposed:
+        phase = -axis.low % (vector or 1)
+        return Cover(ceil_div(axis.out, outputs), outputs, -axis.low - phase, 0, phase)
+    # Moving the first patch keeps the padding out of the compiled phase. Centred padding needs no move.
+    first_result = 0 if vector else -((axis.low - axis.reach // 2) % axis.stride)
+    vectors, phase = divmod(first_result + axis.low - axis.reach, axis.stride * (vector or 1))
+    length = outputs * axis.stride
+    return Cover(
+        ceil_div(axis.size - first_result, length), length, vectors * (vector or 1), first_result, phase
+    )
+
+
+def cover_steps(axis: Axis, transposed: bool) -> Cover:
+    """The steps that complete results, each for one plane of y."""
+    if not transposed:
+        return cover_patches(axis, False, 1)
+    first_step, before = divmod(axis.low, axis.stride)
+    return Cover(ceil_div(axis.size + before, axis.stride), axis.stride, first_step - axis.lag, -before, 0)

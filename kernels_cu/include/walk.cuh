@@ -1,0 +1,94 @@
+// Where one thread of a sliding-window kernel walks, and how it reads the planes on its way.
+#pragma once
+
+#include "window.cuh"
+
+struct Geometry {
+  Volume source, result;
+  Corner first_source, first_result;  // where the first patch's window and results begin
+  Divisor patch_columns, patch_rows;
+  Divisor chunks;  // A walk of `steps` steps is cut into chunks of `chunk_steps`, to make more threads.
+  Divisor result_channels, multiplier;
+  int steps, chunk_steps;
+  int walks;  // in all; for the weight gradient, in one channel
+};
+
+// One thread's share: a patch, and a chunk of the depth axis. Steps are counted from the chunk's start.
+//
+//     0 ........ first ............. stop ........ count + kLag
+//       padding         real planes       padding
+template <typename TileType>
+struct Walker {
+  using Walk = typename TileType::Walk;
+  unsigned volume;        // what is left of the walk's number: the image, and perhaps the channel
+  Corner source, result;  // the first window, and the first patch to be completed
+  int count;              // the steps that complete results; kLag more come before them
+  int first, stop;        // the steps that read something
+  int plane_limit;        // no plane from here on is needed
+
+  __device__ __forceinline__ Walker(unsigned number, const Geometry& g) {
+    const int column = peel(number, g.patch_columns), row = peel(number, g.patch_rows);
+    const int skipped = peel(number, g.chunks) * g.chunk_steps;
+    volume = number;
+    source = {g.first_source.plane + skipped * Walk::kReads,
+              g.first_source.row + row * TileType::Rows::kAdvance,
+              g.first_source.column + column * TileType::Columns::kAdvance};
+    result = {g.first_result.plane + skipped * Walk::kWrites,
+              g.first_result.row + row * TileType::Rows::kLength, column * TileType::Columns::kLength};
+    count = min(g.chunk_steps, g.steps - skipped);
+    plane_limit = min(g.source.depth, source_plane(count - 1, 0) + Walk::kSourceReach + 1);
+    first = min(max(-source.plane, 0) / Walk::kReads, count + Walk::kLag);
+    stop = max((plane_limit - source.plane + Walk::kReads - 1) / Walk::kReads, first);
+  }
+
+  __device__ __forceinline__ int source_plane(int step, int read) const {
+    return source.plane + step * Walk::kReads + read;
+  }
+
+  // Whether this plane of a step, from `first` on, is a real one.
+  __device__ __forceinline__ bool reads(int step, int read) const {
+    return Walk::kReads == 1 ? step < stop : within(source_plane(step, read), plane_limit);
+  }
+};
+
+// A load that is issued one step early does not cover the latency of DRAM, and a second window would
+// cost registers. So this many further steps are on their way to the L2 cache.
+constexpr int kPrefetchSteps = 2;
+
+// The source windows of a walk. Each is loaded one step before it is used.
+template <typename TileType, typename T>
+struct Reader {
+  using Walk = typename TileType::Walk;
+  using Window = typename TileType::template SourceWindow<T>;
+
+  const typename Window::Inside inside;
+  const T* corner;  // of the first window of the step that was fetched last
+  Window windows[Walk::kReads];
+
+  __device__ __forceinline__ Reader(const T* volume, const Walker<TileType>& walker, const Geometry& g)
+      : inside(walker.source, g.source) {
+    const int plane = walker.source_plane(walker.first, 0);
+    corner = volume + g.source.offset({plane, walker.source.row, walker.source.column});
+#pragma unroll
+    for (int read = 0; read < Walk::kReads; ++read) {
+      fetch(walker, walker.first, read, g);
+#pragma unroll
+      for (int ahead = 1; ahead < kPrefetchSteps; ++ahead) prefetch(walker, walker.first, ahead, read, g);
+    }
+  }
+
+  __device__ __forceinline__ void fetch(const Walker<TileType>& walker, int step, int read,
+                                        const Geometry& g) {
+    if (!Walk::uses(read)) return;
+    const T* plane = corner + Int64{read} * g.source.plane();
+    windows[read].load(plane, g.source.width, inside.only_if(walker.reads(step, read)));
+    prefetch(walker, step, kPrefetchSteps, read, g);
+  }
+
+  __device__ __forceinline__ void prefetch(const Walker<TileType>& walker, int step, int ahead, int read,
+                                           const Geometry& g) const {
+    const T* plane = corner + Int64{ahead * Walk::kReads + read} * g.source.plane();
+    Window::prefetch(plane, g.source.width,
+                     inside.only_if(Walk::uses(read) && walker.reads(step + ahead, read)));
+  }
+};
