@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernels_cu.runtime.kernel import Launch
 from refconv.dtypes import Array
+
+VECTOR_BYTES = 16
+"""The widest load or store, and so the largest alignment that a plan can depend on."""
+
+Run = Callable[[list[Any]], None]
 
 
 class Device(NamedTuple):
@@ -20,26 +27,37 @@ class Device(NamedTuple):
     memory_bytes: int
 
 
-class Backend(Protocol):
+class Backend(ABC):
     """Somewhere to allocate arrays and launch kernels."""
 
     array_type: type[Any]
+    device: Device
 
-    @property
-    def device(self) -> Device:
-        """The device that allocations and launches go to."""
-
+    @abstractmethod
     def array(self, name: str, value: Any) -> Array:
         """The argument ``name`` as this backend's array, or an error that says how to get one."""
 
+    @abstractmethod
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
         """A host array as this backend's array."""
 
+    @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """A C-contiguous array that starts on a 256-byte boundary."""
 
+    @abstractmethod
     def address(self, array: Array) -> int:
         """The address of the element at index (0, ..., 0)."""
 
+    @abstractmethod
+    def identify(self, value: Any) -> Hashable:
+        """All that a plan can depend on in an array, or None if ``value`` is not plainly this backend's."""
+
+    @abstractmethod
+    def bind(self, launch: Launch, arguments: Sequence[Any]) -> tuple[Run, list[Any]]:
+        """Compile the kernel if need be and check the arguments. Returns a function, and what to pass it."""
+
     def launch(self, launch: Launch, *arguments: Any) -> None:
-        """Compile the kernel if need be, check the arguments, and run it on the current stream."""
+        """Run a kernel on the current stream."""
+        run, bound = self.bind(launch, arguments)
+        run(bound)

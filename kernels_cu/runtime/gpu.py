@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cu.runtime import nvrtc
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Device, Run
 from kernels_cu.runtime.kernel import Kernel, Launch
 from kernels_cu.runtime.signature import Signature
 from refconv.dtypes import Array
@@ -66,8 +66,8 @@ def _gpu(number: int) -> Gpu:
     return Gpu(number)
 
 
-class Gpu:
-    """Implements :class:`kernels_cu.runtime.backend.Backend` for one device, current or not."""
+class Gpu(Backend):
+    """One device, whether or not it is the current one."""
 
     def __init__(self, number: int) -> None:
         self._cupy = _cupy()
@@ -111,27 +111,36 @@ class Gpu:
     def address(self, array: Array) -> int:
         return array.data.ptr
 
-    def launch(self, launch: Launch, *arguments: Any) -> None:
-        if self._current_number() != self._number:
-            with self._cupy.cuda.Device(self._number):
-                return self.launch(launch, *arguments)
+    def identify(self, value: Any) -> Hashable:
+        if type(value) is not self.array_type:
+            return None
+        data = value.data
+        return value.shape, value.strides, value.dtype, data.ptr % VECTOR_BYTES, data.device_id
+
+    def bind(self, launch: Launch, arguments: Sequence[Any]) -> tuple[Run, list[Any]]:
+        grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes
         function, signature = self._loaded.get(launch.kernel) or self._load(launch.kernel)
-        if (
-            launch.shared_bytes > _DEFAULT_SHARED_BYTES
-            and launch.shared_bytes > function.max_dynamic_shared_size_bytes
-        ):
-            function.max_dynamic_shared_size_bytes = launch.shared_bytes
         bound = list(signature.bind(arguments, self.array_type))
-        for (
-            index
-        ) in signature.structs:  # CuPy passes a struct by value if it is a NumPy array of one element.
-            bound[index] = np.asarray(bound[index])
-        function(launch.grid, launch.block, tuple(bound), shared_mem=launch.shared_bytes)
+        for index in signature.structs:
+            bound[index] = np.asarray(bound[index])  # CuPy passes a one-element NumPy array by value.
+        if shared_bytes > _DEFAULT_SHARED_BYTES:
+            with self._cupy.cuda.Device(self._number):
+                allowed = function.max_dynamic_shared_size_bytes
+                function.max_dynamic_shared_size_bytes = max(allowed, shared_bytes)
+
+        def run(values: list[Any]) -> None:
+            if self._current_number() == self._number:
+                function(grid, block, tuple(values), shared_mem=shared_bytes)
+            else:
+                with self._cupy.cuda.Device(self._number):
+                    run(values)
+
+        return run, bound
 
     def _load(self, kernel: Kernel) -> tuple[Any, Signature]:
         cubin = nvrtc.compile_kernel(kernel, self.device.arch)
         # CuPy loads cubins from files only. A private one keeps that apart from the state of the cache.
-        with self._loading, tempfile.TemporaryDirectory() as folder:
+        with self._loading, self._cupy.cuda.Device(self._number), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "kernel.cubin")
             path.write_bytes(cubin.image)
             function = self._cupy.RawModule(path=str(path)).get_function(cubin.symbol)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Device, Run
 from kernels_cu.runtime.emulator import native
 from kernels_cu.runtime.kernel import Launch
 from refconv.dtypes import Array
@@ -35,7 +37,7 @@ _SHARED_KIB = {
 _MULTIPROCESSORS = 2
 
 
-class Emulator:
+class Emulator(Backend):
     """Runs kernels on the CPU as if on a GPU of architecture ``arch``.
 
     With ``check=True``, bad memory accesses, races and divergent barriers raise ``KernelError``.
@@ -51,12 +53,7 @@ class Emulator:
         if not isinstance(check, bool | np.bool_):
             raise TypeError(f"check is {check!r}; expected True or False")
         self.check = bool(check)
-        self._device = Device("emulator", arch, _MULTIPROCESSORS, physical_bytes())
-
-    @property
-    def device(self) -> Device:
-        """The device that is emulated."""
-        return self._device
+        self.device = Device("emulator", arch, _MULTIPROCESSORS, physical_bytes())
 
     def array(self, name: str, value: Any) -> Array:
         """Anything that NumPy takes as an array."""
@@ -78,9 +75,14 @@ class Emulator:
         """The address of the element at index (0, ..., 0)."""
         return array.ctypes.data
 
-    def launch(self, launch: Launch, *arguments: Any) -> None:
-        """Compile the kernel if need be, check the arguments, and run it to its end."""
-        arch = self._device.arch
+    def identify(self, value: Any) -> Hashable:
+        if type(value) is not np.ndarray:
+            return None
+        return value.shape, value.strides, value.dtype, self.address(value) % VECTOR_BYTES
+
+    def bind(self, launch: Launch, arguments: Sequence[Any]) -> tuple[Run, list[Any]]:
+        """The function runs the kernel to its end."""
+        arch = self.device.arch
         shared_limit = _SHARED_KIB[arch] * 1024
         if launch.shared_bytes > shared_limit:
             raise ValueError(
@@ -88,4 +90,4 @@ class Emulator:
                 f"the limit on {arch} is {shared_limit}"
             )
         kernel = native.load(launch.kernel, arch, self.check)
-        kernel.run(launch, shared_limit, kernel.signature.bind(arguments, np.ndarray))
+        return partial(kernel.run, launch, shared_limit), list(kernel.signature.bind(arguments, np.ndarray))

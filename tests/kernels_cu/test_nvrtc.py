@@ -1,0 +1,80 @@
+"""Every kernel compiles with NVRTC for each supported generation of GPU. No GPU is needed."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import kernels_cu
+from kernels_cu import selection
+from kernels_cu.runtime.kernel import Kernel
+from kernels_cu.runtime.signature import Signature
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
+
+from kernels_cu.runtime import nvrtc
+
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90a", "sm_120")
+
+# x's shape, the taps, the dtype, the options: each is run forward and backward.
+CALLS = [
+    ((2, 2, 4, 4, 8), (3, 3, 3), np.float16, {"padding": 1, "activation": "silu"}),
+    ((2, 2, 4, 4, 8), (3, 3, 3), bfloat16, {"padding": 1, "stride": (1, 2, 2)}),
+    ((9, 2, 99, 99), (5, 5), np.float32, {"padding": 2, "padding_mode": "reflect"}),
+    ((2, 2, 9), (4,), np.complex64, {"dilation": 2}),
+    ((2, 2, 4, 4), (3, 3), np.float16, {"algorithm": "direct", "activation": "relu"}),
+    ((2, 2, 9), (3,), np.float64, {"algorithm": "direct", "padding": 2**31, "stride": 2**31}),
+    ((2, 2, 9), (3,), np.complex128, {"algorithm": "direct"}),
+    ((2, 2, 9), (3,), np.uint8, {"algorithm": "direct"}),
+]
+
+
+def launches(arch, calls, monkeypatch):
+    """What the dispatcher would launch on ``arch``, with the arguments, without running any of it."""
+    seen = {}
+
+    def note(launch, arguments):
+        seen[launch.kernel] = arguments
+        return lambda bound: None, list(arguments)
+
+    with kernels_cu.emulate(arch):
+        monkeypatch.setattr(selection.backend_for(()), "bind", note)
+        for x_shape, taps, dtype, options in calls:
+            x, w, bias = (np.zeros(shape, dtype) for shape in (x_shape, (2, 1, *taps), 2))
+            y, pullback = kernels_cu.conv_vjp(x, w, bias, groups=2, **options)
+            pullback(y)
+            kernels_cu.conv(x, w, bias, residual=y, groups=2, **options)
+    return seen
+
+
+def assert_compile(seen, arch):
+    for kernel, arguments in seen.items():
+        cubin = nvrtc.compile_kernel(kernel, arch)
+        assert cubin.image.startswith(b"\x7fELF")
+        Signature(kernel.name, cubin.parameter_codes).bind(arguments, np.ndarray)
+
+
+def test_the_calls_reach_every_kernel(monkeypatch):
+    package = Path(kernels_cu.__file__).parent
+    sources = "".join(path.read_text() for path in package.rglob("*.cu") if path.parent.name != "bench")
+    declared = set(re.findall(r"__global__ void(?: __launch_bounds__\(.*\))?\s+(\w+)\(", sources))
+    assert len(declared) == sources.count("__global__")
+    assert {kernel.name for kernel in launches("sm_80", CALLS, monkeypatch)} == declared
+
+
+def test_the_tuned_path_compiles_for_the_oldest_gpu(monkeypatch):
+    assert_compile(launches("sm_75", CALLS[1:2], monkeypatch), "sm_75")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_kernel_compiles(arch, monkeypatch):
+    assert_compile(launches(arch, CALLS, monkeypatch), arch)
+
+
+def test_a_compile_error_names_the_line():
+    kernel = Kernel("broken.cu", "broken", "\n__global__ void broken() { no_such_name = 1; }")
+    with pytest.raises(kernels_cu.CompileError, match=r"broken\.cu\(2\).*no_such_name"):
+        nvrtc.compile_kernel(kernel, "sm_80")
