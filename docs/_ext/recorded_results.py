@@ -1,0 +1,67 @@
+"""A Sphinx extension that turns ``results/*.json`` into the performance page's tables and figures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+from kernels_cu.bench import report, results
+from kernels_cu.bench.results import CaseResult
+
+_MARKERS = {"forward": "o", "grad_input": "s", "grad_weight": "^"}
+_LEGEND = """\
+*First* and *last* are the layouts, channels-first and channels-last. *Both first* and *both last* are mean
+ratios with both sides held to that layout. *Over floor* is the mean of our time over the floor. *Extra / x*
+is the most extra memory as a share of x, over the problems whose x has at least 10 MB."""
+
+
+def generate(docs: Path) -> None:
+    """Write ``_generated/results.md`` and its figures."""
+    output = docs / "_generated"
+    output.mkdir(exist_ok=True)
+    paths = sorted((docs / "results").glob("*.json"))
+    parts = [part for path in paths for part in _section(path, output)]
+    text = "\n\n".join(["## Results", _LEGEND, *parts] if parts else ["## Results", "Nothing is recorded."])
+    (output / "results.md").write_text(text + "\n", "utf-8")
+
+
+def _section(path: Path, output: Path) -> Iterator[str]:
+    record = results.load(path)
+    yield f"### {path.stem}"
+    yield f"{report.machine(record)} {{download}}`The recorded file </results/{path.name}>`."
+    yield report.summary_table(record).markdown()
+    yield "\n".join(f"- {' '.join(note.split())}" for note in report.notes(record))
+    for number, ((suite, dtype), cases) in enumerate(report.groups(record.cases).items()):
+        title = f"{suite}, {dtype}"
+        if compared := [case for case in cases if report.ratio(case)]:
+            name = f"{path.stem}-{number}.svg"
+            _figure(compared, f"{title}, on {record.gpu}").savefig(output / name)
+            yield f"![The peer's time over ours for each problem and pass of {title}](/_generated/{name})"
+        table = report.case_table(cases, record.rates).markdown()
+        yield f"```{{dropdown}} Every case of {title}, in microseconds\n{table}\n```"
+
+
+def _figure(cases: list[CaseResult], title: str) -> Figure:
+    names = list(dict.fromkeys(case.name for case in cases))
+    figure = Figure(figsize=(8, 1.6 + 0.22 * len(names)), layout="constrained")
+    axes = figure.add_subplot(title=title, xlabel="the peer's time / ours (right of the line, we are faster)")
+    for op in dict.fromkeys(case.op for case in cases):
+        points = [(report.ratio(case), names.index(case.name)) for case in cases if case.op == op]
+        axes.scatter(*zip(*points), marker=_MARKERS.get(op, "x"), label=op, alpha=0.8)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}x"), minor_formatter=NullFormatter())
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def setup(app: Any) -> dict[str, bool]:
+    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
+    return {"parallel_read_safe": True}
