@@ -52,7 +52,10 @@ def test_the_plan_is_that_of_the_real_call(op, layout, monkeypatch):
     launches = []
     with kernels_cu.emulate():
         backend = selection.backend_for(())
-        monkeypatch.setattr(backend, "launch", lambda launch, *_: launches.append(launch))
+        bind = backend.bind
+        monkeypatch.setattr(
+            backend, "bind", lambda launch, given: launches.append(launch) or bind(launch, given)
+        )
         operands = Operands.random(np, small(op), layout)
         operands.arrays.update({name: backend.upload(array) for name, array in operands.arrays.items()})
         operands.call()()
