@@ -51,6 +51,8 @@ class Arithmetic:
         else:
             accumulator = dtypes.promote(promoted, dtypes.FLOAT32)
         precision = arguments.choice("precision", precision, PRECISIONS)
+        if promoted.itemsize == 2:  # TF32 holds every 16-bit value exactly.
+            precision = "full"
         return cls(rounded_to, accumulator, precision, arguments.flag("fused", fused))
 
 
@@ -139,14 +141,17 @@ def error_ratio(result: Array, expected: Expected, rounded_to: DType) -> Array:
         else:
             excused = np.isnan(result) & (np.isnan(value) | expected.may_be_nan)
         if not dtypes.is_integer(rounded_to) and np.isinf(result).any():
-            excused = excused | _overflowed(result, expected, float(ml_dtypes.finfo(rounded_to).max))
+            excused = excused | _overflowed(result, expected, rounded_to)
     return np.where(excused, 0, np.where(np.isnan(ratio), np.inf, ratio))
 
 
-def _overflowed(result: Array, expected: Expected, largest: float) -> Array:
+def _overflowed(result: Array, expected: Expected, rounded_to: DType) -> Array:
     """Where each part of the result is within its bound, or is an Inf that the value rounds to."""
+    largest = float(ml_dtypes.finfo(rounded_to).max)
+    # To the final rounding, which the bound includes, Inf is the number one whole step above the largest.
+    step = 2 * half_ulp(largest, rounded_to)
     right = np.True_
     for got, value in ((result.real, expected.value.real), (result.imag, expected.value.imag)):
-        beyond = np.isinf(got) & (np.sign(got) * value + expected.bound > largest)
+        beyond = np.isinf(got) & (np.sign(got) * value - largest + expected.bound >= step)
         right = right & (beyond | (np.abs(got - value) <= expected.bound))
     return right

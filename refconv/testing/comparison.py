@@ -110,13 +110,21 @@ class Comparison:
         excess = ""
         if math.isfinite(self.worst):
             excess = f": the error is {self.worst:.3g} times its bound of {bound:.3g}"
-        index = self._callers_index(point)[: 1 if name == "db" else None]
+        is_bias = name == "db"
+        index = self._callers_index(point)[: 1 if is_bias else None]
         checked = "elements" if self.points is None else "sampled elements"
         return (
             f"{name} is wrong in {len(places):,} of {wrong.size:,} {checked}.\n"
-            f"  worst: {name}{index} is {got.item():.9g}, expected {value.item():.9g}{excess}\n"
-            f"  where: {location.describe(self.call, self.shape, places, wrong.size)}"
+            f"  worst: {name}{index} is {self._show(got)}, expected {self._show(value)}{excess}\n"
+            f"  where: {location.describe(self.call, self.shape, places, wrong.size, is_bias)}"
         )
+
+    def _show(self, number: np.generic) -> str:
+        """With enough digits to tell apart any two values of the result's dtype."""
+        if dtypes.is_integer(number.dtype):
+            return str(number)
+        is_short = self.rounded_to in (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32, dtypes.COMPLEX64)
+        return f"{number.item():.{9 if is_short else 17}g}"
 
     def _callers_index(self, point: Any) -> list[int]:
         call, (outer, channel, *spatial) = self.call, map(int, point)

@@ -9,12 +9,12 @@ from refconv.arguments import Shape
 from refconv.call import Call
 
 
-def _axis_names(call: Call) -> list[str]:
+def _axis_names(call: Call, is_bias: bool) -> list[str]:
     rank = call.problem.rank
     spatial = {1: ["position"], 2: ["row", "column"], 3: ["plane", "row", "column"]}.get(rank)
     spatial = spatial or [f"axis-{axis} position" for axis in range(rank)]
     if call.op == "grad_weight":
-        return ["filter", "channel", *(f"tap {name}" for name in spatial)]
+        return ["channel" if is_bias else "filter", "channel", *(f"tap {name}" for name in spatial)]
     return ["image", "channel", *spatial]
 
 
@@ -47,9 +47,9 @@ def _border_width(call: Call, shape: Shape, places: NDArray[np.intp]) -> int | N
     return width if width <= max(call.problem.span) and share ** len(places) < 0.01 else None
 
 
-def describe(call: Call, shape: Shape, places: NDArray[np.intp], checked: int) -> str:
+def describe(call: Call, shape: Shape, places: NDArray[np.intp], checked: int, is_bias: bool) -> str:
     """``places`` has one row for each wrong element, out of ``checked`` elements of ``shape``."""
-    names = _axis_names(call)
+    names = _axis_names(call, is_bias)
     if call.op == "grad_weight" and call.flip:
         places = np.column_stack([places[:, :2], np.array(shape[2:]) - 1 - places[:, 2:]])
     parts = [_part_of_axis(name, places[:, axis], shape[axis]) for axis, name in enumerate(names)]

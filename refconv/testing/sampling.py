@@ -20,6 +20,9 @@ from refconv.testing.foreign import Lazy
 
 Indices = NDArray[np.intp]
 
+_SPARE_ELEMENTS = 4096
+"""One copy may include this many elements that are not needed, as a second copy would cost more."""
+
 
 def choose(op: str, shape: Shape, count: int) -> Indices:
     """``count`` different elements of ``shape``, sorted, one to a row. The choice is always the same.
@@ -63,17 +66,36 @@ class Reader:
         """
         if self._flipped_taps:
             indices = [*indices[:2], *(size - 1 - tap for size, tap in zip(self._flipped_taps, indices[2:]))]
+        return self._take(indices, keep_channels)
+
+    def _take(self, indices: Sequence[Indices], keep_channels: bool) -> Array:
         if not all(len(index) for index in indices):
             return np.zeros([len(index) for index in indices], self._array.dtype)
         box = [slice(int(index.min()), int(index.max()) + 1) for index in indices]
         if keep_channels:
             box[2:] = [slice(0, None)] * (len(box) - 2)
+        elif (
+            math.prod(part.stop - part.start for part in box) > math.prod(map(len, indices)) + _SPARE_ELEMENTS
+        ):
+            return self._take_in_two(indices)
         if box != self._box:
             self._box, self._contents = box, self._read(box)
         contents = self._contents
         for axis, (index, part) in enumerate(zip(indices, box)):
             if len(index) != contents.shape[axis] or (np.diff(index) != 1).any():
                 contents = contents.take(index - part.start, axis)
+        return contents
+
+    def _take_in_two(self, indices: Sequence[Indices]) -> Array:
+        """Leave out the widest gap, such as the image between the two ends of circular padding."""
+        ordered = [np.unique(index) for index in indices]
+        gaps = [np.diff(index, append=index[-1]) for index in ordered]
+        axis = int(np.argmax([gap.max() for gap in gaps]))
+        before = indices[axis] <= ordered[axis][gaps[axis].argmax()]
+        contents = np.empty([len(index) for index in indices], self._array.dtype)
+        for side in (before, ~before):
+            part = [*indices[:axis], indices[axis][side], *indices[axis + 1 :]]
+            contents[*[slice(None)] * axis, side] = self._take(part, keep_channels=False)
         return contents
 
     def _read(self, box: list[slice]) -> Array:
