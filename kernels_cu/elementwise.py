@@ -41,7 +41,7 @@ def _prepare(
         return [fill] * (abi.AXES - len(order)) + [values[axis] for axis in order]
 
     count = math.prod(shape)
-    periods = (2 * size for size in source[0])
+    periods = (2 * size for size in (*shape, *source[0]))
     index = abi.index_type(count, abi.reach(*destination), abi.reach(*source), *map(abs, low), *periods)
     fields = axes(shape, 1), axes(strides, 0), axes(source[0], 1), axes(source[1], 0), axes(low, 0)
     mapping = abi.struct(index, *fields, count, padding.MODES.index(mode), conjugate)

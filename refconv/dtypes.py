@@ -41,12 +41,12 @@ def level(dtype: DType) -> int:
     return 0 if is_integer(dtype) else 2 if is_complex(dtype) else 1
 
 
-def check(name: str, dtype: DType) -> DType:
+def check(name: str, dtype: DType, verb: str = "has dtype") -> DType:
     """``dtype`` in the machine's byte order, if it is one that works."""
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
     if not is_integer(native) and native not in _FLOATING:
         listed = ", ".join(map(str, _FLOATING))
-        raise TypeError(f"{name} has dtype {dtype}; expected {listed}, an integer type or bool")
+        raise TypeError(f"{name} {verb} {dtype}; expected {listed}, an integer type or bool")
     return native
 
 
@@ -56,7 +56,7 @@ def parse(name: str, value: Any) -> DType:
         dtype = np.dtype(value)
     except (TypeError, ValueError):
         raise TypeError(f"{name} is {value!r}; expected a NumPy dtype, such as 'float32'") from None
-    return check(name, dtype)
+    return check(name, dtype, "is")
 
 
 def promote(first: DType, second: DType) -> DType:

@@ -141,7 +141,7 @@ class ConvProblem:
                 f"at least {problem.span}, the span of {problem.taps} taps with dilation {problem.dilation}. "
                 "Add padding, or check that x and w are not swapped"
             )
-        return problem
+        return problem._with_bounded_steps()
 
     @classmethod
     def from_transposed_shapes(
@@ -185,6 +185,15 @@ class ConvProblem:
             strides,
             dilations,
             crop,
+        )._with_bounded_steps()
+
+    def _with_bounded_steps(self) -> ConvProblem:
+        """A stride that is never taken, or the distance to a second tap that does not exist, may be given
+        as any size. Cutting them short changes no result, and lets any index type hold them."""
+        return replace(
+            self,
+            stride=tuple(map(min, self.stride, self.padded_size)),
+            dilation=tuple(map(min, self.dilation, self.span)),
         )
 
 
@@ -269,9 +278,10 @@ class _Shapes:
         if self.x_channels != expected:
             detail = f" ({self.filter_channels} in each of {self.groups} groups)"
             detail = "" if transposed or self.groups == 1 else detail
+            fix = self._guess_fix(transposed)
             raise ValueError(
-                f"x has {self.x_channels} channels but w expects {expected}{detail}: "
-                f"{self._guess_fix(transposed)}(x has shape {self.x} and w {self.w})"
+                f"x has {self.x_channels} channels but w expects {expected}{detail}{fix and f': {fix}'} "
+                f"(x has shape {self.x} and w {self.w})"
             )
         if self.filters % self.groups:
             raise ValueError(
@@ -283,11 +293,11 @@ class _Shapes:
         channels_otherwise = self._split(self.batched_x, not self.last)[1]
         question = f"is x {other.replace('_', '-')}? Pass layout={other!r}"
         if channels_otherwise == self._expected_channels(not self.last, transposed):
-            return f"{question} "
+            return question
         if channels_otherwise == self._expected_channels(self.last, transposed):
-            return f"{question} and move w's channel axis to match, or move x's "
+            return f"{question} and move w's channel axis to match, or move x's"
         if transposed:
             swapped = self.x_channels == self.filter_channels * self.groups
-            return "a transposed convolution's w has the input channels on its first axis " if swapped else ""
+            return "a transposed convolution's w has the input channels on its first axis" if swapped else ""
         groups, remainder = divmod(self.x_channels, self.filter_channels)
-        return f"did you mean groups={groups}? " if not remainder and self.filters % groups == 0 else ""
+        return f"did you mean groups={groups}?" if not remainder and self.filters % groups == 0 else ""

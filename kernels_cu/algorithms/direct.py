@@ -42,19 +42,21 @@ def schedule(task: Task) -> Schedule:
     strides = [
         array.element_strides(size) for array, size in zip((x, w, y, task.residual or task.result), sizes)
     ]
-    # A stride that is never taken, or the distance to a second tap that does not exist, may be any size.
-    stride = list(map(min, problem.stride, problem.padded_size))
-    dilation = list(map(min, problem.dilation, problem.span))
     low = [low for low, _ in problem.padding]
     index = abi.index_type(
-        count, elements, *map(abi.reach, sizes, strides), *problem.size, *problem.padded_size, *map(abs, low)
+        count,
+        elements,
+        *map(abi.reach, sizes, strides),
+        *map(max, sizes),
+        *problem.padded_size,
+        *map(abs, low),
     )
     geometry = abi.struct(
         index,
         *(abi.five_axes(size, 1) for size in sizes[:3]),
         *(abi.five_axes(steps, 0) for steps in strides),
-        abi.five_axes((0, 0, *stride), 1),
-        abi.five_axes((0, 0, *dilation), 1),
+        abi.five_axes((0, 0, *problem.stride), 1),
+        abi.five_axes((0, 0, *problem.dilation), 1),
         abi.five_axes((0, 0, *low), 0),
         problem.group_out_channels,
         count,
