@@ -96,7 +96,9 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
     def stand_in(
         array: Placement | None, shape: Shape, wanted: DType, any_strides: bool, padded: bool
     ) -> Copy | None:
-        if array is None or (
+        if array is None or 0 in shape:
+            return None
+        if (
             not padded
             and array.dtype == wanted
             and array.is_aligned(shape)
@@ -133,7 +135,8 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
 def _check_limits(problem: ConvProblem) -> None:
     if problem.rank > abi.SPATIAL_AXES:
         raise ValueError(
-            f"w has {problem.rank} spatial axes; kernels_cu takes 1 to {abi.SPATIAL_AXES}. refconv takes any number"
+            f"w has {problem.rank} spatial axes; kernels_cu takes 1 to {abi.SPATIAL_AXES}. "
+            "refconv takes any number"
         )
     if max(abs(amount) for pair in problem.padding for amount in pair) >= 2**60:
         raise ValueError(f"padding is {problem.padding}; expected amounts that 64-bit indices can hold")

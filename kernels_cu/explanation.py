@@ -8,11 +8,13 @@ from typing import NamedTuple
 from numpy.typing import DTypeLike
 
 from kernels_cu import dispatch
+from kernels_cu.algorithms.task import shapes
 from kernels_cu.engine import Operand, Precision, engine_for, result_order
-from kernels_cu.placement import Placement, is_channels_last, place
-from refconv import arguments, core, memory
+from kernels_cu.placement import Placement, order_of, place
+from kernels_cu.runtime.backend import Device
+from refconv import arguments, core, dtypes, memory
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
-from refconv.call import OPERAND_NAMES, PASSES, Options, describe, other_pass
+from refconv.call import OPERAND_NAMES, PASSES, Call, Options, describe, other_pass
 
 
 class KernelLaunch(NamedTuple):
@@ -36,7 +38,7 @@ class Explanation:
     launches: tuple[KernelLaunch, ...]
     """The algorithm's launches, in order. Each of ``copies`` adds one more."""
     copies: tuple[str, ...]
-    """The arrays that are converted, padded or made contiguous on the way."""
+    """The arrays that are converted, conjugated, padded or made contiguous on the way."""
     workspace_bytes: int
     """The memory needed beyond the operands and the result, copies included."""
 
@@ -86,26 +88,27 @@ def explain(
         stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision, activation
     )
     call = describe("forward", x, w, options, bias, residual)
-    problem = call.problem
     x, w = call.operand_views(x, w)
-    last = call.channels_last or is_channels_last(x.shape, x.strides)
-    dy = Placement.dense(problem.y_shape, call.promoted, last)
-
+    copies: dict[str, int] = {}  # and their sizes in bytes
     if op == "forward":
+        first, second = place(backend, x), place(backend, w)
         addends = bias, None if residual is None else call.data_view(residual)
-        given = [place(backend, x), place(backend, w), Placement.dense(problem.y_shape, call.dtype, last)]
-        given_addends = [None if addend is None else place(backend, addend) for addend in addends]
     else:
-        call = other_pass(call, op, call.promoted, call.dtype)
-        result = Placement.dense(problem.x_shape if op == "grad_input" else problem.w_shape, call.dtype, last)
-        if op == "grad_weight" and call.flip:
-            result = result._replace(strides=(*result.strides[:2], *(-step for step in result.strides[2:])))
-        given, given_addends = [dy, place(backend, w if op == "grad_input" else x), result], [None, None]
-    result_order(call, given[0].strides, device.memory_bytes)
-    plan = dispatch.plan(call, device, *given, *given_addends)
+        first = _new_result(
+            other_pass(call, "forward", call.promoted, call.promoted), place(backend, x), device
+        )
+        call, addends = other_pass(call, op, call.promoted, call.dtype), (None, None)
+        other = w if op == "grad_input" else x
+        second = place(backend, other)
+        if dtypes.is_complex(other.dtype) and other.size:
+            copies[f"the conjugate of {OPERAND_NAMES[op][1]}"] = other.nbytes
+            second = Placement.ordered(other.shape, other.dtype, order_of(other))
+            second = _as_weight(call, second) if op == "grad_input" else second
+    placed = (None if addend is None else place(backend, addend) for addend in addends)
+    plan = dispatch.plan(call, device, first, second, _new_result(call, first, device), *placed)
 
     names = (*OPERAND_NAMES[op], "the result", "bias", "residual")
-    copies = {name: copy for name, copy in zip(names, plan.copies or ()) if copy}
+    copies |= {name: copy.nbytes for name, copy in zip(names, plan.copies or ()) if copy}
     return Explanation(
         algorithm=plan.algorithm,
         reason=plan.reason,
@@ -114,5 +117,18 @@ def explain(
             KernelLaunch(item.kernel.entry, item.grid, item.block) for item in plan.schedule.launches
         ),
         copies=tuple(copies),
-        workspace_bytes=plan.schedule.workspace_bytes + sum(copy.nbytes for copy in copies.values()),
+        workspace_bytes=plan.schedule.workspace_bytes + sum(copies.values()),
     )
+
+
+def _new_result(call: Call, first: Placement, device: Device) -> Placement:
+    """Where the result that the engine would allocate lies, in normal form."""
+    channels_last = result_order(call, first.strides, device.memory_bytes) is not None or call.channels_last
+    result = Placement.dense(shapes(call.op, call.problem)[2], call.dtype, channels_last)
+    return _as_weight(call, result) if call.op == "grad_weight" else result
+
+
+def _as_weight(call: Call, array: Placement) -> Placement:
+    """``flip`` is a view with the taps reversed."""
+    sign = -1 if call.flip else 1
+    return array._replace(strides=(*array.strides[:2], *(sign * step for step in array.strides[2:])))

@@ -18,11 +18,12 @@ _OVERLAP_EFFORT = 10_000
 
 
 def check_out(backend: Backend, out: Any, shape: Shape, dtype: DType, operands: Mapping[str, Array]) -> None:
-    if not isinstance(out, backend.array_type) or backend.array("out", out).dtype != out.dtype:
+    if not isinstance(out, backend.array_type):
         kind = backend.array_type.__module__
         raise TypeError(
             f"out is a {type(out).__module__}.{type(out).__name__}; expected an array from {kind}"
         )
+    backend.array("out", out)  # It must be on the operands' device.
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}; expected {shape}, the result's")
     if out.dtype != dtype:

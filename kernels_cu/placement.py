@@ -25,8 +25,13 @@ class Placement(NamedTuple):
     @classmethod
     def dense(cls, shape: Shape, dtype: DType, channels_last: bool = False) -> Placement:
         """That of a new array."""
+        return cls.ordered(shape, dtype, axis_order(len(shape), channels_last))
+
+    @classmethod
+    def ordered(cls, shape: Shape, dtype: DType, order: Sequence[int]) -> Placement:
+        """That of a new array whose axes lie in memory in the given order."""
         strides, step = [0] * len(shape), dtype.itemsize
-        for axis in reversed(axis_order(len(shape), channels_last)):
+        for axis in reversed(order):
             strides[axis], step = step, step * max(shape[axis], 1)
         return cls(dtype, tuple(strides))
 
