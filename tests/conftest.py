@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.libraries import Kernels, Reference, has_gpu
+from tests.peers import import_torch
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -59,3 +60,9 @@ def checked_cuda(monkeypatch):
 def lib(request):
     """Each package in turn, for what both promise."""
     return Reference() if request.param == "refconv" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture
+def torch():
+    """PyTorch, or a skip."""
+    return import_torch()

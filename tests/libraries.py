@@ -2,13 +2,39 @@
 
 import contextlib
 import functools
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu import selection
+from kernels_cu import dispatch, selection
 from kernels_cu.runtime import gpu
+from refconv import algorithms
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def _over_algorithms(in_kernels_cu):
+    pairs = [("refconv", name) for name in algorithms.ALGORITHMS]
+    pairs += [("kernels_cu", name) for name in in_kernels_cu]
+    return pytest.mark.parametrize(("lib", "algorithm"), pairs, indirect=["lib"])
+
+
+general_algorithms = _over_algorithms(["direct"])
+"""Runs a test with each ``lib`` and each ``algorithm`` of it that takes every problem."""
+depthwise_algorithms = _over_algorithms(dispatch.ALGORITHMS)
+"""The same with all algorithms, for depthwise problems."""
+
+
+def run_python(script):
+    """What ``script`` prints in a new interpreter."""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @functools.cache
@@ -22,6 +48,13 @@ def has_gpu():
 
 class Reference:
     name = "refconv"
+    package = refconv
+
+    def to_device(self, array):
+        return array
+
+    def to_host(self, value):
+        return value
 
     def __getattr__(self, name):
         return getattr(refconv, name)
@@ -40,8 +73,10 @@ class Kernels:
     """kernels_cu's calls. Arrays keep their strides and alignment on the way to the GPU and back."""
 
     name = "kernels_cu"
+    package = kernels_cu
 
-    def __init__(self):
+    def __init__(self, backend):
+        self.backend = backend
         self.launches = []
         """Every launch since the test began."""
 
@@ -49,7 +84,8 @@ class Kernels:
     @contextlib.contextmanager
     def open(cls, monkeypatch, check):
         with contextlib.nullcontext() if has_gpu() else kernels_cu.emulate(check=check):
-            kernels, backend = cls(), selection.backend_for(())
+            backend = selection.backend_for(())
+            kernels = cls(backend)
             launch, empty = backend.launch, backend.empty
 
             def recording_launch(description, *arguments):
@@ -78,8 +114,10 @@ class Kernels:
 
         if not array.size:
             return cupy.empty(array.shape, array.dtype)
-        span, offset = _bytes_of(array.astype(array.dtype.newbyteorder("="), copy=False))
-        return cupy.ndarray(array.shape, array.dtype.name, cupy.asarray(span).data + offset, array.strides)
+        if not array.dtype.isnative:  # A GPU has one byte order.
+            array = array.astype(array.dtype.newbyteorder("="))
+        span, offset = _bytes_of(array)
+        return cupy.ndarray(array.shape, array.dtype, cupy.asarray(span).data + offset, array.strides)
 
     def to_host(self, value):
         if isinstance(value, refconv.Gradients):
@@ -96,7 +134,7 @@ class Kernels:
     def _on_host(self, function):
         def call(*arguments, **keywords):
             moved = [self._operand(value) if place < 3 else value for place, value in enumerate(arguments)]
-            if function.__class__.__name__ == "function" and "_grad_" in function.__name__:
+            if "_grad_" in getattr(function, "__name__", ""):
                 moved[2:] = arguments[2:]  # a shape
             arrays = {name: self._operand(keywords[name]) for name in _ARRAYS if name in keywords}
             return self.to_host(function(*moved, **{**keywords, **arrays}))
