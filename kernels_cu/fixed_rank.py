@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from kernels_cu.engine import Operand, Precision, engine_for
-from refconv import core
+from kernels_cu import replay
+from kernels_cu.engine import Operand, Precision
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
 from refconv.call import Options
 from refconv.dtypes import Array
@@ -45,7 +45,7 @@ def conv1d(
         activation=activation,
         rank=1,
     )
-    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+    return replay.conv("forward", x, w, bias, residual, options, out)
 
 
 def conv2d(
@@ -82,7 +82,7 @@ def conv2d(
         activation=activation,
         rank=2,
     )
-    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+    return replay.conv("forward", x, w, bias, residual, options, out)
 
 
 def conv3d(
@@ -119,7 +119,7 @@ def conv3d(
         activation=activation,
         rank=3,
     )
-    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+    return replay.conv("forward", x, w, bias, residual, options, out)
 
 
 def conv_transpose1d(
@@ -155,7 +155,7 @@ def conv_transpose1d(
         output_padding=output_padding,
         rank=1,
     )
-    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+    return replay.conv("transpose", x, w, bias, None, options, out)
 
 
 def conv_transpose2d(
@@ -191,7 +191,7 @@ def conv_transpose2d(
         output_padding=output_padding,
         rank=2,
     )
-    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+    return replay.conv("transpose", x, w, bias, None, options, out)
 
 
 def conv_transpose3d(
@@ -227,4 +227,4 @@ def conv_transpose3d(
         output_padding=output_padding,
         rank=3,
     )
-    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+    return replay.conv("transpose", x, w, bias, None, options, out)

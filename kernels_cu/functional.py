@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from kernels_cu import replay
 from kernels_cu.engine import Operand, Precision, engine_for
 from refconv import core
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
@@ -54,7 +55,7 @@ def conv(
         precision,
         activation=activation,
     )
-    return core.conv(engine_for(x, w), "forward", x, w, bias, residual, options, out)
+    return replay.conv("forward", x, w, bias, residual, options, out)
 
 
 def conv_grad_input(
@@ -78,7 +79,7 @@ def conv_grad_input(
     options = Options(
         stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
     )
-    return core.gradient(engine_for(dy, w), "grad_input", dy, w, x_shape, options, out)
+    return replay.gradient("grad_input", dy, w, x_shape, options, out)
 
 
 def conv_grad_weight(
@@ -102,7 +103,7 @@ def conv_grad_weight(
     options = Options(
         stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
     )
-    return core.gradient(engine_for(dy, x), "grad_weight", dy, x, w_shape, options, out)
+    return replay.gradient("grad_weight", dy, x, w_shape, options, out)
 
 
 def conv_grad_bias(
@@ -148,7 +149,7 @@ def conv_transpose(
         precision,
         output_padding=output_padding,
     )
-    return core.conv(engine_for(x, w), "transpose", x, w, bias, None, options, out)
+    return replay.conv("transpose", x, w, bias, None, options, out)
 
 
 def conv_vjp(

@@ -37,7 +37,7 @@ def check_out(backend: Backend, out: Any, shape: Shape, dtype: DType, operands: 
     if out.size and _overlaps_itself(out):
         raise ValueError(f"out has strides {out.strides}, under which its elements overlap")
     for name, operand in operands.items():
-        if operand is not None and _share_memory(backend, out, operand):
+        if operand is not None and share_memory(backend, out, operand):
             raise ValueError(f"out overlaps {name}, which would be overwritten while it is read")
 
 
@@ -53,7 +53,8 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _share_memory(backend: Backend, first: Array, second: Array) -> bool:
+def share_memory(backend: Backend, first: Array, second: Array) -> bool:
+    """Whether the arrays have a byte in common, or may have."""
     if not (first.size and second.size):
         return False
     try:

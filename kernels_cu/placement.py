@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernels_cu.runtime.backend import Backend
+from kernels_cu.runtime.backend import VECTOR_BYTES, Backend
 from refconv.arguments import Shape
 from refconv.dtypes import Array, DType
-
-VECTOR_BYTES = 16
-"""The widest load or store."""
 
 
 class Placement(NamedTuple):

@@ -16,9 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long sweeps")
     parser.addoption("--huge", action="store_true", help="also run the tests that need 20 GB of GPU memory")
     parser.addoption("--gpu", action="store_true", help="fail if there is no GPU, or if any test is skipped")
+    parser.addoption("--no-pool", action="store_true", help="let compute-sanitizer see each array's bounds")
 
 
 def pytest_configure(config):
+    if config.getoption("no_pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
     if config.getoption("gpu") and not has_gpu():
         raise pytest.UsageError("--gpu was given, but CuPy finds no GPU")
 

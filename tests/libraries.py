@@ -11,7 +11,7 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu import dispatch, selection
+from kernels_cu import dispatch, replay, selection
 from kernels_cu.runtime import gpu
 from refconv import algorithms
 
@@ -86,18 +86,19 @@ class Kernels:
         with contextlib.nullcontext() if has_gpu() else kernels_cu.emulate(check=check):
             backend = selection.backend_for(())
             kernels = cls(backend)
-            launch, empty = backend.launch, backend.empty
+            bind, empty = backend.bind, backend.empty
 
-            def recording_launch(description, *arguments):
-                kernels.launches.append(description)
-                launch(description, *arguments)
+            def noting_bind(launch, arguments):
+                run, bound = bind(launch, arguments)
+                return lambda values: (kernels.launches.append(launch), run(values)), bound
 
             def poisoned_empty(shape, dtype):  # The emulator's own arrays are poisoned like this.
                 array = empty(shape, dtype)
                 array.data.memset_async(0xFF, array.nbytes)
                 return array
 
-            monkeypatch.setattr(backend, "launch", recording_launch)
+            monkeypatch.setattr(backend, "bind", noting_bind)
+            monkeypatch.setattr(replay, "recordings", {})
             if has_gpu():
                 monkeypatch.setattr(backend, "empty", poisoned_empty)
             yield kernels

@@ -14,8 +14,9 @@ import numpy as np
 from kernels_cu import abi
 from kernels_cu.algorithms.task import FusedSchedule, Schedule, SplitSchedule, Task
 from kernels_cu.algorithms.window import Axes, Axis, cover_patches, cover_steps
-from kernels_cu.placement import VECTOR_BYTES, Placement
+from kernels_cu.placement import Placement
 from kernels_cu.reductions import SplitSum
+from kernels_cu.runtime.backend import VECTOR_BYTES
 from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel, template
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem

@@ -47,7 +47,7 @@ def holding(operands: Sequence[Any]) -> Gpu:
     for operand in operands:
         if isinstance(operand, np.ndarray):
             raise _host_array_error("an operand")
-        if isinstance(operand, _cupy().ndarray):
+        if hasattr(type(operand), "__cuda_array_interface__") and isinstance(operand, _cupy().ndarray):
             return _gpu(operand.data.device_id)
     return current()
 

@@ -20,7 +20,10 @@ def dry_cuda(cuda, monkeypatch):
         cuda.allocated.append(array.nbytes)
         return array
 
-    monkeypatch.setattr(cuda.backend, "launch", lambda launch, *_: cuda.launches.append(launch))
+    def dry_bind(launch, arguments):
+        return lambda _: cuda.launches.append(launch), list(arguments)
+
+    monkeypatch.setattr(cuda.backend, "bind", dry_bind)
     monkeypatch.setattr(cuda.backend, "empty", recording_empty)
     return cuda
 

@@ -32,8 +32,9 @@ def test_without_cupy_a_call_says_what_to_install():
     assert all(advice in message for advice in ("pip install", "cuda12", "cuda13", "emulate()"))
 
 
-def test_without_cupy_a_numpy_array_is_still_a_type_error():
-    message = error_of("kernels_cu.conv(np.ones((1, 1)), np.ones((1, 1, 1)))")
+@pytest.mark.parametrize("x", ["np.ones((1, 1))", "[[1.0]]"])
+def test_without_cupy_a_numpy_array_is_still_a_type_error(x):
+    message = error_of(f"kernels_cu.conv({x}, np.ones((1, 1, 1)))")
     assert message.startswith("TypeError")
     assert all(advice in message for advice in ("pip install", "emulate()"))
 
