@@ -122,7 +122,12 @@ class Gpu(Backend):
         function, signature = self._loaded.get(launch.kernel) or self._load(launch.kernel)
         bound = list(signature.bind(arguments, self.array_type))
         for index in signature.structs:
-            bound[index] = np.asarray(bound[index])  # CuPy passes a one-element NumPy array by value.
+            # CuPy passes a one-element NumPy array by value, and wraps it like this at every launch, which
+            # takes microseconds. A bound launch may be run many times.
+            bound[index] = self._cupy.cuda.function.CNumpyArray(np.asarray(bound[index]))
+        for index, argument in enumerate(arguments):
+            if argument is None:
+                bound[index] = None  # CuPy's own null pointer, which needs no conversion.
         if shared_bytes > _DEFAULT_SHARED_BYTES:
             with self._cupy.cuda.Device(self._number):
                 allowed = function.max_dynamic_shared_size_bytes
