@@ -1,6 +1,7 @@
 """The NumPy engine: widen and pad, run an algorithm, apply the epilogue, round once.
 
-It takes the batch a few images at a time, so the float64 copies stay small and near the cache.
+Groups and images are independent, so it takes a few at a time: the float64 copies then stay in the cache,
+and their size does not grow with the batch.
 """
 
 from __future__ import annotations
@@ -8,17 +9,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refconv import activations, algorithms, dtypes, memory, padding
+from refconv.algorithms import im2col, toeplitz
 from refconv.call import Call
 from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 
-BATCH_BYTES = 8 << 20
-"""The size of the widened images that are worked on at once, unless a single image is larger."""
+PIECE_BYTES = 1 << 20
+"""The size of the widened x and y that are worked on at once. A piece may be larger by the size of one
+group's weights, and is never smaller than one group of one image."""
 
 
 class NumPyEngine:
@@ -43,7 +46,8 @@ class NumPyEngine:
     def run(
         self, call: Call, first: Array, second: Array, bias: Array | None, residual: Array | None, out: None
     ) -> Array:
-        algorithm = algorithms.choose(call.algorithm, call.op, call.problem)
+        wide = dtypes.widest(call.promoted)
+        algorithm = algorithms.choose(call.algorithm, call.op, call.problem, wide)
         _require_memory(call)
         result = np.empty(call.shape, call.dtype)
         target = call.result_view(result)
@@ -52,16 +56,16 @@ class NumPyEngine:
             if call.op == "grad_weight":
                 target[...] = dtypes.round_once(_grad_weight(algorithm, call, first, second), call.dtype)
                 return result
-            wide = dtypes.widest(call.promoted)
             w = np.ascontiguousarray(second, wide).reshape(call.problem.grouped_w_shape)
             run_pass = _forward if call.op == "forward" else _grad_input
-            for images, problem in _batches(call.problem, wide):
-                z = run_pass(algorithm, problem, first[images], w)
+            for piece in _pieces(call.problem, wide):
+                source, place = (piece.x, piece.y) if call.op == "forward" else (piece.y, piece.x)
+                z = run_pass(algorithm, piece.problem, first[source], w[piece.groups])
                 if bias is not None:
-                    z += bias.astype(wide).reshape(-1, *[1] * problem.rank)
+                    z += bias[place[1]].astype(wide).reshape(-1, *[1] * call.problem.rank)
                 if residual is not None:
-                    z += call.data_view(residual)[images].astype(wide)
-                target[images] = dtypes.round_once(activations.activate(z, call.activation), call.dtype)
+                    z += call.data_view(residual)[place].astype(wide)
+                target[place] = dtypes.round_once(activations.activate(z, call.activation), call.dtype)
         return result
 
     def sum_channels(self, dy: Array, dtype: DType, out: None) -> Array:
@@ -93,11 +97,44 @@ def _require_memory(call: Call) -> None:
         memory.require_fits("one image's output", problem.y_shape[1:], wide, available)
 
 
-def _batches(problem: ConvProblem, wide: DType) -> Iterator[tuple[slice, ConvProblem]]:
-    """Pieces of the batch, each with its own problem."""
-    elements = math.prod(problem.after_padding().x_shape[1:]) + math.prod(problem.y_shape[1:])
-    for images in memory.spans(problem.batch, max(1, BATCH_BYTES // (elements * wide.itemsize))):
-        yield images, replace(problem, batch=images.stop - images.start)
+class _Piece(NamedTuple):
+    """Some groups of some images: a problem of its own, and where its arrays lie in the whole one's."""
+
+    problem: ConvProblem
+    groups: slice
+    x: tuple[slice, slice]
+    y: tuple[slice, slice]
+
+
+def _piece_elements(problem: ConvProblem, wide: DType) -> tuple[int, int]:
+    """The elements of x and y in one group of one image, and the most that a piece should have."""
+    c, k = problem.group_in_channels, problem.group_out_channels
+    one = c * math.prod(map(max, problem.size, problem.padded_size)) + k * math.prod(problem.out_size)
+    # Every piece passes over its weights, so large weights call for pieces as large.
+    return one, PIECE_BYTES // wide.itemsize + k * c * math.prod(problem.taps)
+
+
+def workspace_cap(problem: ConvProblem, wide: DType) -> int:
+    """The most bytes that a pass holds besides its operands and its result. The batch plays no part.
+
+    That is the algorithm's block, and the copies that padding, the epilogue and rounding make.
+    """
+    copies = 6 * max(_piece_elements(problem, wide)) + 4 * math.prod(problem.w_shape)
+    return max(im2col.WORKSPACE_BYTES, toeplitz.WORKSPACE_BYTES) + copies * wide.itemsize
+
+
+def _pieces(problem: ConvProblem, wide: DType) -> Iterator[_Piece]:
+    """Take many images of few groups, because it is the images that share weights."""
+    c, k = problem.group_in_channels, problem.group_out_channels
+    one, most = _piece_elements(problem, wide)
+    for groups, images in memory.blocks((problem.groups, problem.batch), most // one):
+        count, batch = groups.stop - groups.start, images.stop - images.start
+        yield _Piece(
+            replace(problem, batch=batch, groups=count, in_channels=count * c, out_channels=count * k),
+            groups,
+            x=(images, slice(groups.start * c, groups.stop * c)),
+            y=(images, slice(groups.start * k, groups.stop * k)),
+        )
 
 
 def _padded_x(problem: ConvProblem, x: Array, wide: DType) -> Array:
@@ -123,10 +160,10 @@ def _grad_input(algorithm: algorithms.Algorithm, problem: ConvProblem, dy: Array
 def _grad_weight(algorithm: algorithms.Algorithm, call: Call, dy: Array, x: Array) -> Array:
     wide = dtypes.widest(call.promoted)
     dw = np.zeros(call.problem.grouped_w_shape, wide)
-    for images, problem in _batches(call.problem, wide):
-        dw += algorithm.grad_weight(
-            problem.after_padding(),
-            _grouped_dy(problem, dy[images], wide),
-            _padded_x(problem, x[images], wide),
+    for piece in _pieces(call.problem, wide):
+        dw[piece.groups] += algorithm.grad_weight(
+            piece.problem.after_padding(),
+            _grouped_dy(piece.problem, dy[piece.y], wide),
+            _padded_x(piece.problem, x[piece.x], wide),
         )
     return dw.reshape(call.problem.w_shape)

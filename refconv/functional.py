@@ -49,7 +49,8 @@ def conv(
         padding_mode: ``"zeros"``, ``"reflect"``, ``"replicate"``, ``"circular"`` or ``"symmetric"``.
         flip: Reverse the taps, which gives true convolution as in ``scipy.signal.convolve``.
         layout: ``"channels_last"`` takes x as ``(N, *size, C)`` and w as ``(K, *taps, C/groups)``.
-        algorithm: ``"auto"``, ``"direct"``, ``"im2col"`` or ``"implicit_gemm"``.
+        algorithm: ``"auto"``, ``"direct"``, ``"im2col"``, ``"implicit_gemm"`` or, for a depthwise
+            convolution, ``"toeplitz"``. They differ in speed, and in the order of their sums.
         dtype: The result's dtype. By default x and w set it, by NumPy's promotion.
 
     Returns:

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -46,7 +46,12 @@ def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
+def boxes(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Cover ``shape`` with boxes of at most ``steps`` along each axis."""
+    return itertools.product(*map(spans, shape, steps))
+
+
 def blocks(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:
     """Cover ``shape`` with boxes of at most ``limit`` elements, keeping the last axes whole if possible."""
     steps = [max(1, limit // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))]
-    return itertools.product(*(spans(length, step) for length, step in zip(shape, steps)))
+    return boxes(shape, steps)

@@ -14,19 +14,21 @@ import refconv
 from kernels_cu import dispatch, replay, selection
 from kernels_cu.runtime import gpu
 from refconv import algorithms
+from refconv.problem import ConvProblem
 
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def _over_algorithms(in_kernels_cu):
-    pairs = [("refconv", name) for name in algorithms.ALGORITHMS]
+def _over_algorithms(groups, in_kernels_cu):
+    problem = ConvProblem.from_shapes((1, 2, 3), (2, 2 // groups, 3), groups=groups)
+    pairs = [("refconv", name) for name in algorithms.applicable("forward", problem)]
     pairs += [("kernels_cu", name) for name in in_kernels_cu]
     return pytest.mark.parametrize(("lib", "algorithm"), pairs, indirect=["lib"])
 
 
-general_algorithms = _over_algorithms(["direct"])
+general_algorithms = _over_algorithms(1, ["direct"])
 """Runs a test with each ``lib`` and each ``algorithm`` of it that takes every problem."""
-depthwise_algorithms = _over_algorithms(dispatch.ALGORITHMS)
+depthwise_algorithms = _over_algorithms(2, dispatch.ALGORITHMS)
 """The same with all algorithms, for depthwise problems."""
 
 

@@ -156,7 +156,7 @@ def _on_device(timer: DeviceTimer, call: Callable[[], Array]) -> tuple[Array, fl
 def _trials(work: Job, backend: str) -> Iterator[_Trial]:
     measure: _Measure = partial(_on_device, DeviceTimer()) if backend == "gpu" else _after_compiling
     for op in PASSES:
-        for name in algorithms.ALGORITHMS:
+        for name in algorithms.applicable(op, work.problem):
             yield _Trial(refconv, name, op, np.asarray, _once)
         if backend != "numpy":
             for name in dispatch.applicable(op, work.problem, work.x.dtype):

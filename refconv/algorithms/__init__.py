@@ -12,11 +12,12 @@ The gradients are plain transposes. The caller conjugates complex operands.
 
 from __future__ import annotations
 
+import math
 from typing import Protocol
 
-from refconv import arguments
-from refconv.algorithms import direct, im2col, implicit_gemm
-from refconv.dtypes import Array
+from refconv import arguments, dtypes
+from refconv.algorithms import direct, im2col, implicit_gemm, toeplitz
+from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 
 
@@ -26,12 +27,45 @@ class Algorithm(Protocol):
     def grad_weight(self, problem: ConvProblem, dy: Array, x: Array) -> Array: ...
 
 
-ALGORITHMS: dict[str, Algorithm] = {"direct": direct, "im2col": im2col, "implicit_gemm": implicit_gemm}
+ALGORITHMS: dict[str, Algorithm] = {
+    "direct": direct,
+    "im2col": im2col,
+    "implicit_gemm": implicit_gemm,
+    "toeplitz": toeplitz,
+}
 
 
-def choose(name: str, op: str, problem: ConvProblem) -> Algorithm:
-    """The algorithm that ``algorithm=name`` means for this pass and problem."""
-    if arguments.choice("algorithm", name, ("auto", *ALGORITHMS)) != "auto":
-        return ALGORITHMS[name]
+def applicable(op: str, problem: ConvProblem) -> list[str]:
+    """The names of the algorithms that can run this pass of this problem."""
+    return [name for name in ALGORITHMS if name != "toeplitz" or problem.is_depthwise]
+
+
+def choose(name: str, op: str, problem: ConvProblem, wide: DType) -> Algorithm:
+    """The algorithm that ``algorithm=name`` means for this pass and problem, with sums in ``wide``."""
+    if arguments.choice("algorithm", name, ("auto", *ALGORITHMS)) == "auto":
+        return _automatic(problem, wide)
+    if name not in (names := applicable(op, problem)):
+        raise ValueError(
+            f"algorithm is {name!r}, which does not apply: it takes only depthwise problems, and groups is "
+            f"{problem.groups} with {problem.in_channels} input channels. "
+            f"These do: {', '.join(map(repr, ('auto', *names)))}"
+        )
+    return ALGORITHMS[name]
+
+
+def _automatic(problem: ConvProblem, wide: DType) -> Algorithm:
+    if problem.is_depthwise and _band_pays(problem, wide):
+        return toeplitz
     # With one channel in and one out, the matrix product has nothing to reuse and cannot repay its copy.
     return direct if problem.group_in_channels == problem.group_out_channels == 1 else im2col
+
+
+def _band_pays(problem: ConvProblem, wide: DType) -> bool:
+    """Whether the speed of BLAS outweighs the band's zeros, and the copies into and out of tiles."""
+    row_taps = problem.taps[-1]
+    return (
+        not dtypes.is_integer(wide)  # BLAS has no integer products.
+        and math.prod(problem.taps) >= 9  # Fewer passes of `direct` cost less than the copies.
+        and problem.dilation[-1] < min(row_taps - 1, 5)  # A short or dilated row is nearly all zeros.
+        and problem.group_out_channels < 8  # From there on, im2col has a real matrix product too.
+    )

@@ -57,7 +57,7 @@ def test_the_automatic_choice(lib, op):
 @pytest.mark.parametrize("op", PASSES)
 def test_refconv_takes_four_spatial_axes(algorithm, op):
     for seed in range(4):
-        agrees(refconv, op, random_case(seed, rank=4), algorithm=algorithm)
+        agrees(refconv, op, random_case(seed, rank=4, depthwise=algorithm == "toeplitz"), algorithm=algorithm)
 
 
 @pytest.mark.parametrize("mode", ["valid", "same", "full"])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import refconv
-from refconv import engine, memory
-from refconv.algorithms import im2col, implicit_gemm
+from refconv import algorithms, dtypes, engine, memory
+from refconv.algorithms import im2col, implicit_gemm, toeplitz
 from refconv.problem import ConvProblem
 from tests.cases import DENSE, PASSES, Case, random_array, random_case
 from tests.peers import assert_same, scipy_pass
@@ -35,16 +35,18 @@ def test_implicit_gemm_in_many_ragged_tiles(monkeypatch, op):
 
 
 @pytest.mark.parametrize("op", PASSES)
-def test_one_image_at_a_time(monkeypatch, op):
-    monkeypatch.setattr(engine, "BATCH_BYTES", 1)
+@pytest.mark.parametrize("piece", [1, 3000, 6000])
+def test_a_few_groups_and_images_at_a_time(monkeypatch, op, piece):
+    monkeypatch.setattr(engine, "PIECE_BYTES", piece)
     agree_with_scipy(op, "auto")
 
 
-def test_each_image_gets_its_own_residual(monkeypatch):
-    monkeypatch.setattr(engine, "BATCH_BYTES", 1)
+def test_each_piece_gets_its_own_bias_and_residual(monkeypatch):
+    monkeypatch.setattr(engine, "PIECE_BYTES", 1)
     x, w, residual = DENSE.arrays()
-    y = refconv.conv(x, w, residual=residual, **DENSE.options)
-    assert_same(y, scipy_pass("forward", DENSE, x, w) + residual)
+    bias = random_array(w.shape[:1])
+    y = refconv.conv(x, w, bias, residual=residual, **DENSE.options)
+    assert_same(y, scipy_pass("forward", DENSE, x, w) + bias[:, None, None] + residual)
 
 
 @pytest.mark.parametrize("limit", [0, 1, 3, 5, 19, 20, 41, 1000])
@@ -73,11 +75,76 @@ def test_the_whole_matrix_is_never_built(op, algorithm, allowance):
     case = Case((4, 2, 96, 96), (2, 2, 15, 15))
     matrix_bytes = math.prod(case.y_shape) * 15 * 15 * 8
     assert matrix_bytes > 5 * allowance
-    arguments = case.arguments(op)
+    assert extra_bytes(case, op, algorithm=algorithm) < allowance + 2 * math.prod(case.x_shape) * 8
+
+
+def extra_bytes(case, op, dtype="float64", **options):
+    arguments = case.arguments(op, dtype)
     tracemalloc.start()
     try:
-        case.run(refconv, op, *arguments, algorithm=algorithm)
-        _, peak = tracemalloc.get_traced_memory()
+        result = case.run(refconv, op, *arguments, **options)
+        return tracemalloc.get_traced_memory()[1] - result.nbytes
     finally:
         tracemalloc.stop()
-    assert peak < allowance + 3 * math.prod(case.x_shape) * 8
+
+
+def problem_of(case):
+    options = {name: value for name, value in case.options.items() if name != "flip"}
+    return ConvProblem.from_shapes(case.x_shape, case.w_shape, **options)
+
+
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((60, 16, 64, 64), (16, 1, 3, 3), padding=1, padding_mode="reflect", groups=16),
+        Case((120, 8, 64, 64), (8, 8, 2, 2)),
+        Case((1, 1, 100_000), (1, 1, 1001)),
+    ],
+    ids=["depthwise", "dense", "long_filter"],
+)
+def test_the_workspace_stays_under_its_cap(op, case):
+    assert extra_bytes(case, op, "float32") < engine.workspace_cap(problem_of(case), dtypes.FLOAT64)
+
+
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize(
+    ("tile", "workspace"), [(1, 1 << 20), (3, 1 << 20), (16, 1 << 20), (2, 8000), (2, 1)]
+)
+def test_toeplitz_in_ragged_tiles_and_many_blocks(monkeypatch, op, tile, workspace):
+    monkeypatch.setattr(toeplitz, "TILE_OUTPUTS", tile)
+    monkeypatch.setattr(toeplitz, "WORKSPACE_BYTES", workspace)
+    monkeypatch.setattr(toeplitz, "direct", None)  # Finite data never falls back.
+    wide = [
+        Case((2, 2, 101), (4, 1, 3), stride=2, dilation=3, groups=2),
+        Case((1, 1, 3, 70), (1, 1, 2, 2), stride=(1, 5)),
+    ]
+    for seed, case in enumerate([*wide, *(random_case(seed, depthwise=True) for seed in range(9))]):
+        arguments = case.arguments(op, ("float64", "complex128", "int64")[seed // 2 % 3])
+        assert_same(case.run(refconv, op, *arguments, algorithm="toeplitz"), scipy_pass(op, case, *arguments))
+
+
+def test_toeplitz_refuses_a_dense_problem_and_names_what_takes_it():
+    assert algorithms.applicable("forward", problem_of(DENSE)) == ["direct", "im2col", "implicit_gemm"]
+    with pytest.raises(
+        ValueError, match=r"depthwise.*These do: 'auto', 'direct', 'im2col', 'implicit_gemm'$"
+    ):
+        DENSE.run(refconv, "forward", *DENSE.arguments("forward"), algorithm="toeplitz")
+
+
+@pytest.mark.parametrize(
+    ("w_shape", "options", "wide", "expected"),
+    [
+        ((4, 1, 3, 3), {}, dtypes.FLOAT64, "toeplitz"),
+        ((8, 1, 7, 7), {"dilation": 2, "stride": 2}, dtypes.COMPLEX128, "toeplitz"),
+        ((4, 1, 7, 7), {}, dtypes.INT64, "direct"),
+        ((4, 1, 2, 3), {}, dtypes.FLOAT64, "direct"),
+        ((4, 1, 15, 1), {}, dtypes.FLOAT64, "direct"),
+        ((4, 1, 3, 3), {"dilation": 12}, dtypes.FLOAT64, "direct"),
+        ((64, 1, 3, 3), {}, dtypes.FLOAT64, "im2col"),
+        ((4, 2, 3, 3), {}, dtypes.FLOAT64, "im2col"),
+    ],
+)
+def test_what_auto_chooses(w_shape, options, wide, expected):
+    problem = problem_of(Case((1, 4, 32, 32), w_shape, groups=4 // w_shape[1], **options))
+    assert algorithms.choose("auto", "forward", problem, wide) is algorithms.ALGORITHMS[expected]
