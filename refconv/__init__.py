@@ -15,11 +15,14 @@ from refconv.functional import (
     conv_transpose_vjp,
     conv_vjp,
 )
+from refconv.matrix import as_matrix, as_operator
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Gradients",
+    "as_matrix",
+    "as_operator",
     "conv",
     "conv1d",
     "conv2d",

@@ -34,7 +34,7 @@ def test_kernels_cu_exports_every_call_of_refconv():
     fixed_rank = {f"{name}{rank}d" for name in ("conv", "conv_transpose") for rank in (1, 2, 3)}
     general = {"conv", "conv_transpose", "conv_vjp", "conv_transpose_vjp"}
     assert set(CALLS) == fixed_rank | general | {"conv_grad_input", "conv_grad_weight", "conv_grad_bias"}
-    assert set(refconv.__all__) <= set(kernels_cu.__all__)
+    assert set(refconv.__all__) - set(kernels_cu.__all__) == {"as_matrix", "as_operator"}
     own = set(kernels_cu.__all__) - set(refconv.__all__)
     assert own == {"CompileError", "Explanation", "KernelError", "emulate", "explain"}
     assert kernels_cu.__version__ == refconv.__version__
