@@ -11,12 +11,19 @@ from refconv.testing.asserts import (
     assert_grad_input,
     assert_grad_weight,
 )
+from refconv.testing.case import Case
+from refconv.testing.conformance import Report, check
+from refconv.testing.generation import cases
 
 __all__ = [
+    "Case",
+    "Report",
     "WeakBoundWarning",
     "assert_conv",
     "assert_conv_transpose",
     "assert_grad_bias",
     "assert_grad_input",
     "assert_grad_weight",
+    "cases",
+    "check",
 ]

@@ -51,7 +51,7 @@ def assert_conv(
     Args:
         algorithm: Ignored, so that a call's options can be passed on as they are.
         dtype: The dtype that the result was really rounded to, if that is not its own.
-        precision: ``"tf32"`` if the operands were cut to TF32.
+        precision: ``"tf32"`` if the operands were cut to TF32, or ``"transform"`` for an FFT or Winograd.
         accumulate: The accumulator's dtype, such as ``"float16"``.
         fused: False if the result was rounded again after each step of the epilogue.
         sample: Check only this many elements, borders included, and copy only what they need.

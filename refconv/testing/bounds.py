@@ -20,10 +20,12 @@ from refconv import activations, arguments, dtypes
 from refconv.dtypes import Array, DType
 from refconv.testing.sums import Sums
 
-PRECISIONS = ("full", "tf32")
+PRECISIONS = ("full", "tf32", "transform")
 
 _TF32_PRODUCT = 2.0**-9 + 2.0**-20
 """The relative error of a product whose two operands were each cut to 11 significant bits."""
+_TRANSFORM_UNITS, _TRANSFORM_16_BIT_UNITS = 256, 8
+"""A transform's error, in roundings of the largest values: in the accumulator, and of 16-bit tiles."""
 _SILU_SLOPE = 1.1
 
 
@@ -35,6 +37,9 @@ class Arithmetic:
     accumulator: DType
     precision: str = "full"
     fused: bool = True
+    operands: DType = dtypes.FLOAT32
+    integer_data: bool = False
+    """The operands are known to be small integers, whose sums are exact while the accumulator holds them."""
 
     @classmethod
     def declare(
@@ -51,9 +56,9 @@ class Arithmetic:
         else:
             accumulator = dtypes.promote(promoted, dtypes.FLOAT32)
         precision = arguments.choice("precision", precision, PRECISIONS)
-        if promoted.itemsize == 2:  # TF32 holds every 16-bit value exactly.
+        if promoted.itemsize == 2 and precision == "tf32":  # TF32 holds every 16-bit value exactly.
             precision = "full"
-        return cls(rounded_to, accumulator, precision, arguments.flag("fused", fused))
+        return cls(rounded_to, accumulator, precision, arguments.flag("fused", fused), promoted)
 
 
 class Expected(NamedTuple):
@@ -90,6 +95,27 @@ def _summation_error(sums: Sums, accumulator: DType) -> Array:
     return 2 * error if info.bits == 64 else error
 
 
+def _transform_error(sums: Sums, arithmetic: Arithmetic) -> Array:
+    """An FFT or Winograd transform mixes a whole tile, so every element shares the error of the largest."""
+    finite = np.where(np.isfinite(sums.value), np.abs(sums.value * 1.0), 0)
+    scale = np.max(finite + np.sqrt(sums.energy), initial=0) + np.max(sums.peak, initial=0)
+    accumulator = dtypes.FLOAT64 if dtypes.is_integer(arithmetic.accumulator) else arithmetic.accumulator
+    units = {2: _TRANSFORM_16_BIT_UNITS}.get(accumulator.itemsize, _TRANSFORM_UNITS)
+    relative = units * float(ml_dtypes.finfo(accumulator).eps) / 2
+    if arithmetic.operands.itemsize == 2:
+        relative += _TRANSFORM_16_BIT_UNITS * float(ml_dtypes.finfo(arithmetic.operands).eps) / 2
+    return relative * scale
+
+
+def _is_exact(sums: Sums, arithmetic: Arithmetic) -> Array:
+    """Where sums of integers never leave the range in which their dtype holds every integer."""
+    if not arithmetic.integer_data or arithmetic.precision == "transform":
+        return np.False_
+    holders = [arithmetic.accumulator, *[arithmetic.rounded_to] * (not arithmetic.fused)]
+    steps = [float(ml_dtypes.finfo(dtype).eps) for dtype in holders if not dtypes.is_integer(dtype)]
+    return sums.magnitude * max(steps, default=0) <= 2
+
+
 def _with_addend(sums: Sums, addend: Array) -> Sums:
     size = np.where(np.isfinite(addend), np.abs(addend * 1.0), 0)
     return sums._replace(
@@ -115,6 +141,10 @@ def expected(sums: Sums, addends: list[Array], activation: str | None, arithmeti
     parts = np.sqrt(2) if np.iscomplexobj(sums.value) else 1
     with np.errstate(all="ignore"):
         error = sums.magnitude * _TF32_PRODUCT if arithmetic.precision == "tf32" else 0.0
+        may_be_nan = sums.meets_padding
+        if arithmetic.precision == "transform":
+            error = _transform_error(sums, arithmetic)
+            may_be_nan = np.any(may_be_nan) | ~np.isfinite(sums.value).all()
         largest_step = np.abs(sums.value * 1.0) + sum(np.abs(addend * 1.0) for addend in addends)
         for addend in addends:
             sums = _with_addend(sums, addend)
@@ -127,7 +157,13 @@ def expected(sums: Sums, addends: list[Array], activation: str | None, arithmeti
         value = activations.activate(sums.value, activation)
         bound = error + parts * half_ulp(np.abs(value * 1.0) + error, arithmetic.rounded_to)
         bound = np.where(np.isfinite(value) & np.isfinite(bound), bound, 0)
-    return Expected(value, bound, np.broadcast_to(sums.meets_padding, value.shape))
+        exact = _is_exact(sums, arithmetic)
+        if exact.any() and dtypes.level(arithmetic.rounded_to) >= max(dtypes.level(value.dtype), 1):
+            value = np.where(
+                exact, dtypes.round_once(value, arithmetic.rounded_to).astype(value.dtype), value
+            )
+        bound = np.where(exact, 0, bound)
+    return Expected(value, bound, np.broadcast_to(may_be_nan, value.shape))
 
 
 def error_ratio(result: Array, expected: Expected, rounded_to: DType) -> Array:

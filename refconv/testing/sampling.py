@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -145,10 +145,8 @@ def _channel_terms(op: str, problem: ConvProblem, point: Indices) -> tuple[list[
     return [images, point[:1]], [images, point[0] // len(outs) * len(ins) + point[1:2]]
 
 
-def sums_at(
-    call: Call, first: Lazy, second: Lazy, points: Indices, wide: DType, conjugate: bool
-) -> sums.Sums:
-    """The sums behind the result's elements ``points``."""
+def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices) -> Iterator[tuple[Array, Array, bool]]:
+    """For each of the result's ``points``, its terms' two factors, and whether a NaN or Inf meets padding."""
     op, problem = call.op, call.problem
     whole = op == "grad_weight"
     readers = Reader(first, call, is_weight=False), Reader(second, call, is_weight=not whole)
@@ -158,7 +156,6 @@ def sums_at(
     def axis_terms(axis: int, index: int) -> tuple[Indices, Indices]:
         return _axis_terms(op, problem, axis, index)
 
-    rows = []
     for point in points:
         leading = _channel_terms(op, problem, point)
         axes = [axis_terms(axis, int(index)) for axis, index in enumerate(point[2:])]
@@ -169,11 +166,20 @@ def sums_at(
             )
             for side in (0, 1)
         )
-        a, b = a.astype(wide).ravel(), b.astype(wide).ravel()
         meets_padding = False
         if not all(mask.all() for mask in real):
             met = readers[partner].take([*leading[partner], *(terms[partner] for terms in axes)], whole)
             meets_padding = _count_non_finite(met) > _count_non_finite((a, b)[partner])
+        yield a, b, meets_padding
+
+
+def sums_at(
+    call: Call, first: Lazy, second: Lazy, points: Indices, wide: DType, conjugate: bool
+) -> sums.Sums:
+    """The sums behind the result's elements ``points``."""
+    rows = []
+    for a, b, meets_padding in terms_at(call, first, second, points):
+        a, b = a.astype(wide).ravel(), b.astype(wide).ravel()
         rows.append(sums.summarise(np.dot, a, b.conj() if conjugate else b, a.size, meets_padding))
     return sums.Sums(*(np.array(column) for column in zip(*rows)))
 

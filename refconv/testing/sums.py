@@ -34,6 +34,8 @@ class Sums(NamedTuple):
     """The sum of their squares."""
     meets_padding: Array
     """Whether a NaN or an Inf meets zero padding here, so that NaN is a right answer too."""
+    peak: Array
+    """The largest product that a term could be, whichever elements of the operands were to meet."""
 
 
 def summarise(product: Product, first: Array, second: Array, count: Array, meets_padding: Array) -> Sums:
@@ -45,9 +47,10 @@ def summarise(product: Product, first: Array, second: Array, count: Array, meets
         value = product(a, b)
         a, b = (np.abs(operand).astype(np.float64, copy=False) for operand in (a, b))
         magnitude, energy = product(a, b), product(a * a, b * b)
+        peak = a.max(initial=0) * b.max(initial=0)
         if not all_finite:
             value = value + _non_finite_part(product, first, second)
-    return Sums(value, count, magnitude, energy, meets_padding)
+    return Sums(value, count, magnitude, energy, meets_padding, peak)
 
 
 def _non_finite_part(product: Product, first: Array, second: Array) -> Array:
