@@ -1,0 +1,1 @@
+"""Golden vectors: cases as files, for projects in other languages. See ``docs/golden-vectors.md``."""

@@ -1,0 +1,138 @@
+"""The manifest of a directory of golden vectors, and the names and dtypes of the files beside it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import refconv
+from refconv import arguments
+from refconv.call import OPERAND_NAMES, Call, Options, describe
+
+NAME = "manifest.json"
+FORMAT = "refconv-vectors"
+VERSION = 1
+
+STORED_AS = {"float16": "<f2", "bfloat16": "<u2", "float32": "<f4", "float64": "<f8"}
+"""The ``.npy`` dtype of each dtype's operands and results. The format has no bfloat16, so bits stand in."""
+NON_FINITE_BITS = {1: np.nan, 2: np.inf, 4: -np.inf}
+"""Each bit of ``non_finite.npy``, and the result that it accepts."""
+
+
+class VectorsError(Exception):
+    """The vectors cannot be written or read, and the message says why in one line."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One case. Its fields are the keys of its JSON object."""
+
+    directory: str
+    description: str
+    op: str
+    dtype: str
+    stored_as: str
+    inputs: dict[str, Sequence[int]]
+    """Each operand's name and shape. Its file is ``NAME.npy``."""
+    result_shape: Sequence[int]
+    layout: str
+    stride: Sequence[int]
+    padding: Sequence[Sequence[int]]
+    dilation: Sequence[int]
+    groups: int
+    padding_mode: str
+    output_padding: Sequence[int]
+
+    def call(self) -> Call:
+        """The call that the entry describes. Raises ValueError or TypeError if there is none."""
+        names = OPERAND_NAMES[arguments.choice("op", self.op, tuple(OPERAND_NAMES))]
+        if not isinstance(self.inputs, dict) or not all(name in self.inputs for name in names):
+            raise ValueError(f"inputs is {self.inputs!r}; expected the shapes of {' and '.join(names)}")
+        first, second = (np.broadcast_to(0.0, arguments.shape(name, self.inputs[name])) for name in names)
+        shape = arguments.shape("result_shape", self.result_shape)
+        options = Options(
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.groups,
+            self.padding_mode,
+            layout=self.layout,
+            output_padding=self.output_padding,
+        )
+        is_gradient = self.op.startswith("grad")
+        call = describe(self.op, first, second, options, result_shape=shape if is_gradient else None)
+        if call.shape != shape:
+            raise ValueError(f"result_shape is {shape}, but the other fields give {call.shape}")
+        return call
+
+
+def write(root: Path, entries: Sequence[Entry], settings: dict[str, Any]) -> None:
+    """One case to a line, so that the file is easy to search, compare and prune."""
+    head = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": f"refconv {refconv.__version__}",
+        "note": "Files are little-endian and in C order. bfloat16 is stored as its bits, in uint16.",
+        "settings": settings,
+    }
+    lines = [f"  {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
+    rows = ",\n".join(f"    {json.dumps(asdict(entry))}" for entry in entries)
+    (root / NAME).write_text("\n".join(["{", *lines, '  "cases": [', rows, "  ]", "}\n"]), encoding="utf-8")
+
+
+def read(root: Path) -> list[Entry]:
+    path = root / NAME
+    document = _document(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise VectorsError(f'{path} is not a manifest of golden vectors: it lacks "format": "{FORMAT}"')
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise VectorsError(f"{path} has version {version!r}; expected a whole number from 1")
+    if version > VERSION:
+        raise VectorsError(f"{path} has version {version}, and this release reads {VERSION}: upgrade refconv")
+    rows = document.get("cases")
+    if not isinstance(rows, list) or not rows:
+        raise VectorsError(f"{path} lists no cases, so there is nothing to judge")
+    entries: dict[str, Entry] = {}
+    for number, row in enumerate(rows):
+        try:
+            entry = _entry(root, row)
+            if entry.directory in entries:
+                raise ValueError(f"directory {entry.directory!r} is listed twice")
+        except (ValueError, TypeError, OverflowError) as error:
+            raise VectorsError(f"{path}, cases[{number}]: {error}") from None
+        entries[entry.directory] = entry
+    return list(entries.values())
+
+
+def _document(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())  # From bytes, it detects UTF-16 and a byte-order mark.
+    except (FileNotFoundError, NotADirectoryError):
+        raise VectorsError(f"{path} does not exist; expected a directory that export wrote") from None
+    except OSError as error:
+        raise VectorsError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, RecursionError) as error:
+        raise VectorsError(f"{path} is not valid JSON: {error}") from None
+
+
+def _entry(root: Path, row: Any) -> Entry:
+    if not isinstance(row, dict):
+        raise TypeError(f"expected an object, and found {row!r}")
+    keys = [field.name for field in fields(Entry)]
+    if missing := [key for key in keys if key not in row]:
+        raise ValueError(f"it lacks {', '.join(missing)}")
+    entry = Entry(**{key: row[key] for key in keys})
+    name = entry.directory
+    is_plain = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name)
+    if not is_plain or root.resolve() not in (root / name).resolve().parents:
+        raise ValueError(f"directory is {name!r}; expected the name of a directory inside {root}")
+    arguments.choice("dtype", entry.dtype, tuple(STORED_AS))
+    entry.call()
+    return entry
