@@ -42,6 +42,9 @@ Box = tuple[slice, ...]
 
 TILE_OUTPUTS = 16
 """The widest tile. A wider one multiplies more zeros, and a narrower one makes too thin a matrix."""
+PRODUCT_TERMS = 1_000_000
+"""A block takes as many images as make a product of at most this many terms. OpenBLAS repacks the operands
+of a larger product, which so thin a band cannot repay."""
 WORKSPACE_BYTES = 16 << 20
 """The cap on one block's tiles and products. A block is never smaller than one output of each channel."""
 
@@ -166,7 +169,9 @@ def _matrix(tiles: Array) -> Array:
 
 def _blocks(problem: ConvProblem, itemsize: int) -> Iterator[tuple[Tiling, Box, Box]]:
     """Cover the batch and the outputs with blocks that fit the workspace, each with its place in x and y."""
-    extent = [problem.batch, *problem.out_size]
+    whole = Tiling(problem)
+    terms = math.prod(whole.y_matrix_shape[1:]) * whole.reach
+    extent = [min(problem.batch, max(1, PRODUCT_TERMS * problem.batch // terms)), *problem.out_size]
     while max(extent) > 1 and _elements(_tiling(problem, extent)) * itemsize > WORKSPACE_BYTES:
         longest = extent.index(max(extent))
         extent[longest] = math.ceil(extent[longest] / 2)

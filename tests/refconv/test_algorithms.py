@@ -114,6 +114,7 @@ def test_the_workspace_stays_under_its_cap(op, case):
 def test_toeplitz_in_ragged_tiles_and_many_blocks(monkeypatch, op, tile, workspace):
     monkeypatch.setattr(toeplitz, "TILE_OUTPUTS", tile)
     monkeypatch.setattr(toeplitz, "WORKSPACE_BYTES", workspace)
+    monkeypatch.setattr(toeplitz, "PRODUCT_TERMS", 500)
     monkeypatch.setattr(toeplitz, "direct", None)  # Finite data never falls back.
     wide = [
         Case((2, 2, 101), (4, 1, 3), stride=2, dilation=3, groups=2),
