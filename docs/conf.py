@@ -5,6 +5,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parent / "_ext"))
+sys.path.insert(0, str(Path(__file__).parent / "scripts"))
 
 import refconv
 
@@ -18,6 +19,7 @@ extensions = [
     "sphinx_copybutton",
     "sphinx_design",
     "recorded_results",
+    "cpu_benchmark",
 ]
 exclude_patterns = ["_build", "_generated"]
 myst_enable_extensions = ["dollarmath"]

@@ -1,0 +1,290 @@
+"""Time refconv beside PyTorch on the CPU, in float64, and write the times as JSON.
+
+Every result is verified before it is timed. Running needs ``torch`` and ``threadpoolctl``. This file is also
+the Sphinx extension that turns the JSON into tables, which needs neither.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import refconv
+from kernels_cu.bench.passes import ASSERTS, CALLS
+from kernels_cu.bench.table import Table
+from refconv import algorithms, dtypes, engine
+from refconv.arguments import Shape
+from refconv.call import PASSES
+from refconv.dtypes import Array
+from refconv.problem import ConvProblem
+
+FORMAT, VERSION = "refconv-cpu-benchmark", 1
+BATCH_FACTOR = 10
+_SAMPLES = {"forward": 128, "grad_input": 128, "grad_weight": 8}
+
+Record = dict[str, Any]
+
+
+class Workload(NamedTuple):
+    x_shape: Shape
+    w_shape: Shape
+    stride: int = 1
+    scaled: bool = False
+    """Whether it also runs at ``BATCH_FACTOR`` times the batch."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        padding = [taps // 2 for taps in self.w_shape[2:]]
+        return {"stride": self.stride, "padding": padding, "groups": self.x_shape[1] // self.w_shape[1]}
+
+    @property
+    def problem(self) -> ConvProblem:
+        return ConvProblem.from_shapes(self.x_shape, self.w_shape, **self.options)
+
+    def arrays(self) -> list[Array]:
+        """x, w and dy."""
+        rng = np.random.default_rng(0)
+        return [rng.random(shape) - 0.5 for shape in (self.x_shape, self.w_shape, self.problem.y_shape)]
+
+
+WORKLOADS = (
+    Workload((8, 64, 56, 56), (64, 64, 3, 3), scaled=True),
+    Workload((1, 32, 16, 32, 32), (32, 32, 3, 3, 3), scaled=True),
+    Workload((8, 96, 56, 56), (96, 1, 7, 7), scaled=True),
+    Workload((2, 54, 13, 40, 40), (54, 1, 3, 3, 3), scaled=True),
+    Workload((4, 32, 56, 56), (32, 1, 31, 31), scaled=True),
+    Workload((4, 256, 28, 28), (64, 256, 1, 1)),
+    Workload((4, 512, 7, 7), (512, 512, 3, 3)),
+    Workload((2, 3, 224, 224), (64, 3, 7, 7), stride=2),
+    Workload((4, 96, 56, 56), (96, 1, 3, 3), stride=2),
+    Workload((2, 256, 2048), (256, 1, 5)),
+    Workload((2, 4, 8, 8), (4, 4, 3, 3)),
+)
+
+
+def _arguments(op: str, x: Array, w: Array, dy: Array) -> tuple[Any, ...]:
+    return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
+
+
+def _ours(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], Array]:
+    return partial(getattr(refconv, CALLS[op]), *_arguments(op, *arrays), **workload.options)
+
+
+def _peer(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], Array]:
+    """The operator that PyTorch's layers and autograd call, asked for this pass alone."""
+    import torch
+
+    x, w, dy = map(torch.from_numpy, arrays)
+    problem, padding = workload.problem, workload.options["padding"]
+    geometry = (problem.stride, padding, problem.dilation, False, [0] * problem.rank, problem.groups)
+    if op == "forward":
+        return partial(torch.convolution, x, w, None, *geometry)
+    wanted = [op == "grad_input", op == "grad_weight", False]
+    return lambda: torch.ops.aten.convolution_backward(dy, x, w, None, *geometry, wanted)[wanted.index(True)]
+
+
+def _verify(op: str, workload: Workload, arrays: Sequence[Array], result: Array) -> None:
+    ASSERTS[op](result, *_arguments(op, *arrays), **workload.options, sample=_SAMPLES[op])
+
+
+def _traced(call: Callable[[], Array]) -> tuple[Array, int]:
+    """A call's result, and the most memory that it held besides."""
+    tracemalloc.start()
+    try:
+        result = call()
+        return result, tracemalloc.get_traced_memory()[1] - result.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def _take_turns(calls: Sequence[Callable[[], Array]], rounds: int) -> list[float]:
+    """Each call's least time. Taking turns gives all the same machine, and disturbances only add time."""
+    best = [float("inf")] * len(calls)
+    for _ in range(rounds):
+        for place, call in enumerate(calls):
+            began = time.perf_counter()
+            call()
+            best[place] = min(best[place], time.perf_counter() - began)
+    return best
+
+
+def measure(workload: Workload, rounds: int) -> Record:
+    """Verify and time the three passes of one problem."""
+    larger = workload._replace(x_shape=(BATCH_FACTOR * workload.x_shape[0], *workload.x_shape[1:]))
+    arrays, larger_arrays = workload.arrays(), larger.arrays() if workload.scaled else []
+    passes = {}
+    for op in PASSES:
+        calls = [_peer(op, workload, arrays), _ours(op, workload, arrays)]
+        _verify(op, workload, arrays, calls[0]())
+        result, extra = _traced(calls[1])
+        _verify(op, workload, arrays, result)
+        larger_extra = None
+        if workload.scaled:
+            calls.append(_ours(op, larger, larger_arrays))
+            result, larger_extra = _traced(calls[2])
+            _verify(op, larger, larger_arrays, result)
+        peer_seconds, seconds, *larger_seconds = _take_turns(calls, rounds)
+        algorithm = algorithms.choose("auto", op, workload.problem, dtypes.FLOAT64)
+        passes[op] = {
+            "algorithm": next(name for name, item in algorithms.ALGORITHMS.items() if item is algorithm),
+            "seconds": seconds,
+            "peer_seconds": peer_seconds,
+            "extra_bytes": extra,
+            "scaled_seconds": larger_seconds[0] if larger_seconds else None,
+            "scaled_extra_bytes": larger_extra,
+        }
+    return {
+        "x_shape": workload.x_shape,
+        "w_shape": workload.w_shape,
+        "options": workload.options,
+        "cap_bytes": engine.workspace_cap(workload.problem, dtypes.FLOAT64),
+        "passes": passes,
+    }
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "model name" not in fields:
+        return platform.processor() or platform.machine()
+    return (
+        f"{fields['model name']} (family {fields.get('cpu family', '?')}, model {fields.get('model', '?')})"
+    )
+
+
+def run(workloads: Sequence[Workload], threads: int, rounds: int) -> Record:
+    """One whole record."""
+    import threadpoolctl  # type: ignore[import-untyped]
+
+    pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]  # NumPy's
+    import torch
+
+    record: Record = {
+        "format": FORMAT,
+        "version": VERSION,
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "cpu": _processor(),
+        "cores": os.cpu_count(),
+        "threads": threads,
+        "blas": " ".join(str(pools[0].get(key, "")) for key in ("internal_api", "version", "architecture"))
+        if pools
+        else "unknown",
+        "versions": {
+            "Python": platform.python_version(),
+            "NumPy": np.__version__,
+            "PyTorch": str(torch.__version__),
+            "refconv": refconv.__version__,
+        },
+        "rounds": rounds,
+        "batch_factor": BATCH_FACTOR,
+    }
+    torch.set_num_threads(threads)
+    with threadpoolctl.threadpool_limits(threads):
+        return record | {"cases": [measure(workload, rounds) for workload in workloads]}
+
+
+def load(path: Path) -> Record:
+    """Read a recorded file, of this version or an earlier one."""
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a {FORMAT} file")
+    if record.get("version") not in range(1, VERSION + 1):
+        raise ValueError(f"{path} has version {record.get('version')}; this release reads up to {VERSION}")
+    return record
+
+
+def _name(case: Record) -> str:
+    options, taps = case["options"], "x".join(map(str, case["w_shape"][2:]))
+    kind = f"dense to {case['w_shape'][0]}" if options["groups"] == 1 else "depthwise"
+    stride = f", stride {options['stride']}" if options["stride"] > 1 else ""
+    return f"({','.join(map(str, case['x_shape']))}) {kind}, {taps}{stride}"
+
+
+def _speed_table(record: Record) -> Table:
+    rows = []
+    for case in record["cases"]:
+        passes = [case["passes"][op] for op in PASSES]
+        ratio = statistics.geometric_mean(item["peer_seconds"] / item["seconds"] for item in passes)
+        chosen = ", ".join(dict.fromkeys(item["algorithm"] for item in passes))
+        times = (f"{1e3 * item['seconds']:,.2f} / {1e3 * item['peer_seconds']:,.2f}" for item in passes)
+        rows.append([_name(case), chosen, *times, f"{ratio:.2f}x"])
+    return Table(["problem", "algorithm", *PASSES, "ratio"], rows, text_columns=2)
+
+
+def _scaling_table(record: Record) -> Table:
+    rows = []
+    for case in record["cases"]:
+        passes = case["passes"].values()
+        if all(item["scaled_seconds"] for item in passes):
+            growth = statistics.geometric_mean(item["scaled_seconds"] / item["seconds"] for item in passes)
+            sizes = [max(item[key] for item in passes) for key in ("extra_bytes", "scaled_extra_bytes")]
+            mebibytes = (f"{size / 2**20:.1f}" for size in (*sizes, case["cap_bytes"]))
+            rows.append([_name(case), f"{growth:.1f}x", *mebibytes])
+    return Table(["problem", "time", "MiB before", "MiB after", "cap"], rows, text_columns=1)
+
+
+def markdown(record: Record, table: Callable[[Table], str] = Table.markdown) -> str:
+    """A record as paragraphs and tables."""
+    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+    return "\n\n".join(
+        [
+            f"{record['cpu']}, {record['threads']} of {record['cores']} threads, {record['date'][:10]}. "
+            f"{versions}. NumPy's BLAS: {record['blas']}.",
+            f"Milliseconds, ours / PyTorch's, each the least of {record['rounds']}. "
+            "The ratio is the geometric mean over the passes.",
+            table(_speed_table(record)),
+            f"At {record['batch_factor']} times the batch: the growth in our time, and our extra memory.",
+            table(_scaling_table(record)),
+        ]
+    )
+
+
+def generate(docs: Path) -> None:
+    """Write ``_generated/cpu.md``, which the performance page includes."""
+    parts = [
+        f"{markdown(load(path))}\n\n{{download}}`The recorded file </results/cpu/{path.name}>`."
+        for path in sorted((docs / "results/cpu").glob("*.json"))
+    ]
+    (docs / "_generated").mkdir(exist_ok=True)
+    (docs / "_generated/cpu.md").write_text("\n\n".join(parts or ["Nothing is recorded."]) + "\n", "utf-8")
+
+
+def setup(app: Any) -> dict[str, bool]:
+    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
+    return {"parallel_read_safe": True}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the record here, replacing the file")
+    parser.add_argument("--threads", type=int, default=1, help="for both sides (default: 1)")
+    parser.add_argument("--rounds", type=int, default=4, help="timed calls of each kind (default: 4)")
+    flags = parser.parse_args()
+    if min(flags.threads, flags.rounds) < 1:
+        parser.error("--threads and --rounds must be 1 or more")
+    if flags.json and not flags.json.parent.is_dir():
+        parser.error(f"{flags.json.parent} is not a directory")
+    record = run(WORKLOADS, flags.threads, flags.rounds)
+    if flags.json:
+        flags.json.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+    print(markdown(record, Table.text))
+
+
+if __name__ == "__main__":
+    main()

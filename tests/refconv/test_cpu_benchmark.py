@@ -1,0 +1,63 @@
+"""The CPU benchmark verifies before it times, and its files stay readable."""
+
+import json
+import runpy
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+import refconv
+from tests.libraries import ROOT
+
+SAMPLE = ROOT / "tests/data/cpu-bench-v1.json"
+bench = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/scripts/cpu_benchmark.py")))
+SMALL = bench.Workload((1, 2, 6, 6), (2, 1, 3, 3), scaled=True)
+
+
+def test_version_1_becomes_a_page_with_its_wins_and_losses(tmp_path):
+    (tmp_path / "results/cpu").mkdir(parents=True)
+    shutil.copy(SAMPLE, tmp_path / "results/cpu")
+    bench.generate(tmp_path)
+    page = (tmp_path / "_generated/cpu.md").read_text()
+    assert "| (2,4,8,8) depthwise, 3x3 | toeplitz | 1.00 / 1.00 | 1.00 / 2.00 | 1.00 / 4.00 | 2.00x |" in page
+    assert "| 0.50x |" in page
+    assert "| (2,4,8,8) depthwise, 3x3 | 10.0x | 1.0 | 2.0 | 22.0 |" in page
+
+
+def test_the_recorded_files_open():
+    for path in (ROOT / "docs/results/cpu").glob("*.json"):
+        assert "ratio" in bench.markdown(bench.load(path))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (SAMPLE.read_text().replace('"version": 1', '"version": 2'), "has version 2"),
+        (SAMPLE.read_text()[:-20], "is not JSON"),
+        ("[]", "is not a refconv-cpu-benchmark file"),
+    ],
+    ids=["later", "cut", "other"],
+)
+def test_other_files_are_refused_by_name(tmp_path, text, message):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(ValueError, match=f"run.json {message}"):
+        bench.load(tmp_path / "run.json")
+
+
+def test_a_run_has_the_keys_of_the_sample(torch):
+    pytest.importorskip("threadpoolctl")
+    record = json.loads(json.dumps(bench.run([SMALL], torch.get_num_threads(), rounds=1)))
+    sample = bench.load(SAMPLE)
+    assert record.keys() == sample.keys()
+    (case,), like = record["cases"], sample["cases"][0]
+    assert case.keys() == like.keys()
+    assert case["passes"]["forward"].keys() == like["passes"]["forward"].keys()
+
+
+@pytest.mark.usefixtures("torch")
+def test_a_wrong_result_is_not_timed(monkeypatch):
+    conv = refconv.conv
+    monkeypatch.setattr(refconv, "conv", lambda *arguments, **options: conv(*arguments, **options) + 1e-6)
+    with pytest.raises(AssertionError):
+        bench.measure(SMALL, rounds=1)
