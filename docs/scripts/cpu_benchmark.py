@@ -167,7 +167,7 @@ def _processor() -> str:
 
 def run(workloads: Sequence[Workload], threads: int, rounds: int) -> Record:
     """One whole record."""
-    import threadpoolctl  # type: ignore[import-untyped]
+    import threadpoolctl
 
     pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]  # NumPy's
     import torch

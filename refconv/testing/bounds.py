@@ -24,8 +24,11 @@ PRECISIONS = ("full", "tf32", "transform")
 
 _TF32_PRODUCT = 2.0**-9 + 2.0**-20
 """The relative error of a product whose two operands were each cut to 11 significant bits."""
-_TRANSFORM_UNITS, _TRANSFORM_16_BIT_UNITS = 256, 8
-"""A transform's error, in roundings of the largest values: in the accumulator, and of 16-bit tiles."""
+_TRANSFORM_UNITS, _TRANSFORM_16_BIT_UNITS = 2**15, 8
+"""A transform's error, in roundings of the largest values: in the accumulator, and of 16-bit tiles.
+
+These are measured, not derived. The worst transform known to us, cuDNN's Winograd for 5x5, takes 11,000.
+"""
 _SILU_SLOPE = 1.1
 
 

@@ -19,7 +19,7 @@ from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 from refconv.testing import data as data_kinds
 from refconv.testing.bounds import Arithmetic, Expected
-from refconv.testing.comparison import Comparison, Question, compare
+from refconv.testing.comparison import Question, compare
 from refconv.testing.foreign import Lazy
 
 OPS = (*PASSES, "transpose")
@@ -92,7 +92,7 @@ class Case:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keyword arguments: the geometry, and ``padding_mode`` or ``output_padding`` where they apply."""
+        """The keyword arguments: the geometry, and any ``padding_mode`` or ``output_padding``."""
         names = [
             *GEOMETRY,
             *["padding_mode"] * (self.padding_mode != "zeros"),
@@ -132,7 +132,12 @@ class Case:
             raise ValueError(
                 f"x_shape is {self.x_shape}; expected as many axes as w_shape {self.w_shape} has"
             )
-        return make(self.x_shape, self.w_shape, layout=self.layout, **self.options)
+        problem = make(self.x_shape, self.w_shape, layout=self.layout, **self.options)
+        # ConvProblem shortens steps that are never taken, but a family is about the steps as given.
+        stride, dilation = (
+            arguments.per_axis(name, getattr(self, name), problem.rank) for name in ("stride", "dilation")
+        )
+        return replace(problem, stride=stride, dilation=dilation)
 
     def _with_problem(self, problem: ConvProblem) -> Case:
         return replace(self, **geometry_fields(self.op, problem, self.layout))
@@ -166,7 +171,7 @@ class Case:
         first, second, *bias = self._operands()
         shape = {"grad_input": self.x_shape, "grad_weight": self.w_shape}.get(self.op)
         options = Options(layout=self.layout, **self.options)
-        return Question.ask(self.op, first, second, options, *bias, result_shape=shape)
+        return Question.ask(self.op, first, second, options, bias[0] if bias else None, result_shape=shape)
 
     def _arithmetic(
         self,
@@ -194,7 +199,7 @@ class Case:
         arithmetic = self._arithmetic(result.dtype, **declared)
         if result.shape != question.call.shape:
             return f"{name} has shape {result.shape}, expected {question.call.shape}"
-        comparison: Comparison = compare(question, result, arithmetic)
+        comparison = compare(question, result, arithmetic)
         return comparison.worst if comparison.worst <= 1 else comparison.failure(name)
 
 

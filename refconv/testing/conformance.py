@@ -242,7 +242,7 @@ def _explain(subject: _Subject, family: Family, first: _Outcome, passed: int, la
             f"{first.case.op} failed in the hazard {first.case.hazard!r}, after {passed} cases had passed.",
             f"likely cause: {cause}" if causes else "No mistake that is known here reproduces the output.",
             "",
-            f"The smallest failing case, where fn{' and to_device are' if subject.to_device else ' is'} yours:",
+            "The smallest failing case:",
             "",
             subject.code(smallest.case),
             "",

@@ -21,6 +21,7 @@ from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 from refconv.testing import bounds, low_precision, sums
 from refconv.testing.case import Case
+from refconv.testing.comparison import Question
 
 _ROLES = {"forward": "xwy", "grad_input": "ywx", "grad_weight": "yxw"}
 """Which arrays a pass's two operands and its result are shaped like."""
@@ -51,7 +52,7 @@ class Evidence:
         self.arithmetic = case._arithmetic(output.dtype, **declared)
 
     @cached_property
-    def question(self) -> Any:
+    def question(self) -> Question:
         return self.case._question()
 
     @property
@@ -67,7 +68,7 @@ class Evidence:
         out_size = observed.shape[2:] if call.op == "forward" else call.problem.out_size
         problem = _with_out_size(mistake.geometry(call.problem), out_size)
         shapes = {"x": problem.x_shape, "w": problem.w_shape, "y": problem.y_shape}
-        *operand_roles, result_role = _ROLES[call.op]
+        *operand_roles, result_role = tuple(_ROLES[call.op])
         if observed.shape != shapes[result_role] or not observed.size:
             return False
 

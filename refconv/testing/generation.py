@@ -123,13 +123,15 @@ def _variations(
 
 
 def _spread(by_hazard: list[list[Case]], rng: np.random.Generator) -> Iterator[Case]:
-    """Take from each hazard in turn, and from each kind of data in turn within it, integers first."""
+    """Take from each hazard in turn, and from each kind of data in turn, within a hazard and across them."""
 
     def in_turn(groups: Sequence[Sequence[Case]]) -> list[Case]:
         return [case for row in itertools.zip_longest(*groups) for case in row if case is not None]
 
-    def mixed(found: list[Case]) -> list[Case]:
+    def mixed(turn: int, found: list[Case]) -> list[Case]:
         shuffled = [found[index] for index in rng.permutation(len(found))]
-        return in_turn([[case for case in shuffled if case.data == kind] for kind in data.KINDS])
+        kinds = list(dict.fromkeys(case.data for case in found))
+        kinds = [kinds[(turn + index) % len(kinds)] for index in range(len(kinds))]
+        return in_turn([[case for case in shuffled if case.data == kind] for kind in kinds])
 
-    return iter(in_turn([mixed(found) for found in by_hazard]))
+    return iter(in_turn([mixed(turn, found) for turn, found in enumerate(by_hazard)]))

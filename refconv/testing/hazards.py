@@ -31,7 +31,7 @@ class Drawer:
         self.family, self.op, self.rank, self.rng = family, op, rank, rng
 
     def one_of(self, values: Sequence[Any]) -> Any:
-        return values[self.rng.integers(len(values))]
+        return values[int(self.rng.integers(len(values)))]
 
     def each_axis(self, values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(self.one_of(values) for _ in range(self.rank))

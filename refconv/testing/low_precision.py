@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from refconv.testing.comparison import Question
 
 _TF32_DROPPED_BITS = 13
 _ELEMENTS = 16
+_CHUNKS = (1, 2, 4, 8, 16, 32, None)
 _LONGEST_SUM = 2048
 
 
@@ -37,46 +40,51 @@ def holds(dtype: DType, values: Array) -> bool:
 
 
 def _running_sum(products: Array, dtype: DType, chunk: int, rounds_chunks: bool) -> float:
-    """Add ``chunk`` products at a time to a ``dtype`` accumulator, as a tensor core or a loop over taps does."""
-    pieces = np.add.reduceat(products, np.arange(0, len(products), chunk)) if len(products) else products
+    """Add ``chunk`` products at a time to a ``dtype`` accumulator, as a tensor core does."""
+    pieces = np.add.reduceat(products, np.arange(0, len(products), chunk))
     total = np.zeros(1)
     for piece in dtypes.round_once(pieces, dtype).astype(float) if rounds_chunks else pieces:
         total = dtypes.round_once(total + piece, dtype).astype(float)
     return float(total[0])
 
 
-def _orders(products: Array) -> dict[tuple[str, int | str], tuple[Array, int]]:
-    """``products`` has the channels or images on its first axis. Gives each order, with its chunk's length."""
-    by_channel = products.reshape(len(products), -1) if products.size else products.reshape(0, 0)
-    orders = {}
-    for name, matrix in (("channel first", by_channel), ("tap first", by_channel.T)):
-        for chunk in (1, 2, 4, 8, 16, 32, "row"):
-            orders[name, chunk] = matrix.ravel(), chunk if isinstance(chunk, int) else max(matrix.shape[1], 1)
-    return orders  # type: ignore[return-value]
+class _Way(NamedTuple):
+    """One way to arrange a sum."""
+
+    narrows_operands: bool
+    counts_padding: bool
+    taps_outside: bool
+    chunk: int | None
+    """None for a whole run of the inner loop."""
+    rounds_chunks: bool
+
+    def total(self, terms: sampling.Terms, dtype: DType) -> float:
+        a, b = (factor.reshape(math.prod(factor.shape[:2]), *factor.shape[2:]) for factor in terms[:2])
+        if self.narrows_operands:
+            a, b = dtypes.round_once(a, dtype), dtypes.round_once(b, dtype)
+        products: Array = a.astype(float) * b.astype(float)  # (channels or images, *positions)
+        if self.counts_padding:
+            real, products = products, np.zeros((len(products), *map(len, terms.is_real)))
+            products[:, *np.ix_(*terms.is_real)] = real
+        if not products.size:
+            return 0
+        matrix = products.reshape(len(products), -1)
+        matrix = matrix.T if self.taps_outside else matrix
+        return _running_sum(matrix.ravel(), dtype, self.chunk or matrix.shape[1], self.rounds_chunks)
 
 
 def sums_repeat(outputs: Sequence[tuple[Question, Array]], dtype: DType) -> bool:
     """Whether one way of summing in ``dtype`` gives the very bits of every output, in normal form."""
-    ways = None
+    either = (False, True)
+    ways = list(itertools.starmap(_Way, itertools.product(either, either, either, _CHUNKS, either)))
     for question, observed in outputs:
         if dtypes.level(question.call.promoted) != 1 or not holds(dtype, observed):
             return False
         points = sampling.choose(question.call.op, observed.shape, min(observed.size, _ELEMENTS))
-        for point, (a, b, _) in zip(
+        for point, terms in zip(
             points, sampling.terms_at(question.call, question.first, question.second, points)
         ):
-            if a.size > _LONGEST_SUM:
+            if terms.a.size > _LONGEST_SUM:
                 return False
-            shape = (a.shape[0] * a.shape[1], *a.shape[2:])
-            a, b = a.astype(float).reshape(shape), b.astype(float).reshape(shape)
-            narrow = dtypes.round_once(a, dtype).astype(float) * dtypes.round_once(b, dtype).astype(float)
-            orders = _orders(a * b), _orders(narrow)
-            if ways is None:
-                ways = list(itertools.product((0, 1), orders[0], (False, True)))
-            ways = [
-                (operands, order, rounds)
-                for operands, order, rounds in ways
-                if _running_sum(orders[operands][order][0], dtype, orders[operands][order][1], rounds)
-                == observed[*point]
-            ]
+            ways = [way for way in ways if way.total(terms, dtype) == observed[*point]]
     return bool(ways)

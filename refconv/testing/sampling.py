@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -145,8 +146,18 @@ def _channel_terms(op: str, problem: ConvProblem, point: Indices) -> tuple[list[
     return [images, point[:1]], [images, point[0] // len(outs) * len(ins) + point[1:2]]
 
 
-def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices) -> Iterator[tuple[Array, Array, bool]]:
-    """For each of the result's ``points``, its terms' two factors, and whether a NaN or Inf meets padding."""
+class Terms(NamedTuple):
+    """The factors of one element's terms, shaped like the parts of the operands that they come from."""
+
+    a: Array
+    b: Array
+    is_real: list[NDArray[np.bool_]]
+    """Along each spatial axis, which terms are not zero padding. ``a`` and ``b`` hold only those."""
+    meets_padding: bool
+
+
+def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices) -> Iterator[Terms]:
+    """The terms behind each of the result's elements ``points``."""
     op, problem = call.op, call.problem
     whole = op == "grad_weight"
     readers = Reader(first, call, is_weight=False), Reader(second, call, is_weight=not whole)
@@ -170,7 +181,7 @@ def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices) -> Iterator
         if not all(mask.all() for mask in real):
             met = readers[partner].take([*leading[partner], *(terms[partner] for terms in axes)], whole)
             meets_padding = _count_non_finite(met) > _count_non_finite((a, b)[partner])
-        yield a, b, meets_padding
+        yield Terms(a, b, real, meets_padding)
 
 
 def sums_at(
@@ -178,7 +189,7 @@ def sums_at(
 ) -> sums.Sums:
     """The sums behind the result's elements ``points``."""
     rows = []
-    for a, b, meets_padding in terms_at(call, first, second, points):
+    for a, b, _, meets_padding in terms_at(call, first, second, points):
         a, b = a.astype(wide).ravel(), b.astype(wide).ravel()
         rows.append(sums.summarise(np.dot, a, b.conj() if conjugate else b, a.size, meets_padding))
     return sums.Sums(*(np.array(column) for column in zip(*rows)))

@@ -90,7 +90,7 @@ def shrink(case: Case, family: Family, fails: Callable[[Case], bool]) -> Case:
                 yield case._with_problem(problem)
 
     for plainer in ({"view": None}, {"bias": False}):
-        if accepts(candidate := replace(case, **plainer)):  # type: ignore[arg-type]
+        if accepts(candidate := replace(case, **plainer)):
             case = candidate
     while True:
         # A success changes the problem, so the list is made again, and taken up where it was left.

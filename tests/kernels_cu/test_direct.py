@@ -41,16 +41,6 @@ def test_every_dtype(checked_cuda, op, dtype):
     assert checked_cuda.ran == ["copy"] * conjugates + [f"direct_{op}"]
 
 
-@pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize(
-    "seeds", [range(500, 512), pytest.param(range(512, 700), marks=pytest.mark.slow)], ids=["few", "many"]
-)
-def test_random_geometry(checked_cuda, op, seeds):
-    for seed in seeds:
-        run_and_verify(checked_cuda, op, random_case(seed), "float32")
-    assert checked_cuda.ran.count(f"direct_{op}") == len(seeds)
-
-
 @pytest.mark.parametrize("view", ["reversed", "transposed", "sliced", "broadcast", "offset"])
 @pytest.mark.parametrize("op", PASSES)
 def test_strided_operands_are_read_in_place(checked_cuda, op, view):

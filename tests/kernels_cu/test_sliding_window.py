@@ -1,4 +1,4 @@
-"""The sliding-window kernels, against the oracle."""
+"""What is particular to the sliding-window kernels. ``test_conformance.py`` sweeps their sizes."""
 
 import numpy as np
 import pytest
@@ -85,28 +85,6 @@ GEOMETRIES = {
 def test_geometry(checked_cuda, op, name):
     x_shape, taps, dtype, options = GEOMETRIES[name]
     run_pass(checked_cuda, op, *operands(x_shape, taps, dtype, **options))
-
-
-@pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize(("taps", "stride"), [((3, 3, 3), 1), ((3, 3, 3), 2), ((3, 3), 2)])
-def test_any_size_and_padding_is_exact_on_small_integers(cuda, op, taps, stride):
-    rng = np.random.default_rng(1)
-    for seed in range(25):
-        # The last axis keeps its low padding and an odd width, which keeps the compiled kernel.
-        padding = [*(tuple(rng.integers(-2, 6, 2).tolist()) for _ in taps[1:]), (1, int(rng.integers(4)))]
-        size = [*rng.integers(7, 20, len(taps) - 1), 2 * rng.integers(1, 8) + 1]
-        x, w, dy, options = operands(
-            (rng.integers(1, 4), rng.integers(1, 4), *size),
-            taps,
-            np.float32,
-            1,
-            True,
-            seed,
-            padding=padding,
-            stride=stride,
-        )
-        result = run_pass(cuda, op, x, w, dy, options)
-        assert np.array_equal(result, np.round(result))
 
 
 @pytest.mark.slow

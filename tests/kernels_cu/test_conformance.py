@@ -1,0 +1,75 @@
+"""Each CUDA algorithm through ``refconv.testing.check``."""
+
+from functools import partial
+
+import pytest
+
+import kernels_cu
+from refconv.testing import check
+from tests.cases import CALLS
+
+OPS = {**CALLS, "transpose": "conv_transpose"}
+SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
+slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+def assert_conforms(cuda, algorithm, op, **family):
+    """Every case runs, and on the kernel that is meant."""
+    fn = partial(getattr(kernels_cu, OPS[op]), algorithm=algorithm)
+    report = check(fn, op, to_device=cuda.to_device, **family)
+    assert not any(report.skipped.values())
+    kernel = f"{algorithm}_{'grad_input' if op == 'transpose' else op}"
+    assert cuda.ran.count(kernel) == report.total - report.ran.get("empty_batch", 0)
+    return report
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(("layout", "dtype"), [("channels_first", "float32"), ("channels_last", "float16")])
+def test_direct(checked_cuda, op, layout, dtype):
+    assert_conforms(
+        checked_cuda, "direct", op, layout=layout, dtypes=dtype, include=SMALL_FEATURES, max_cases=60
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_direct_on_everything(cuda, op, layout):
+    dtypes = ["float32", "bfloat16", "complex64"]
+    assert_conforms(cuda, "direct", op, layout=layout, dtypes=dtypes, include="all", max_cases=600)
+
+
+@pytest.mark.parametrize("op", CALLS)
+@pytest.mark.parametrize("strides", [1, [(1, 2, 2)]])
+@pytest.mark.parametrize("dtype", ["float16", slow("float32"), slow("bfloat16")])
+def test_sliding_window_3x3x3(checked_cuda, op, strides, dtype):
+    family = {"taps": (3, 3, 3), "strides": strides, "dilations": 1, "paddings": 1, "groups": "depthwise"}
+    include = ("strided_views", "bias", "non_finite", "empty_batch")
+    assert (
+        assert_conforms(checked_cuda, "sliding_window", op, dtypes=dtype, include=include, **family).total
+        > 150
+    )
+
+
+@pytest.mark.parametrize("op", CALLS)
+@pytest.mark.parametrize("ranks", [3, slow(2), slow(1)])
+def test_sliding_window_with_any_padding(cuda, op, ranks):
+    family = {"taps": 3, "strides": 2, "dilations": 1, "groups": "depthwise"}
+    assert_conforms(cuda, "sliding_window", op, ranks=ranks, include=SMALL_FEATURES, **family)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS)
+def test_sliding_window_on_any_filter(cuda, op):
+    family = {"groups": "depthwise", "multipliers": (1, 2, 3)}
+    assert_conforms(cuda, "sliding_window", op, dtypes="float16", include="all", max_cases=40, **family)
+
+
+def test_a_kernel_for_one_family_needs_no_adapter(cuda):
+    def kernel(x, w):
+        assert isinstance(x, cuda.backend.array_type)
+        assert (x.dtype, x.ndim, w.shape[1:3], x.shape[3] % 8, w.shape[0] % 8) == ("float16", 4, (3, 3), 0, 0)
+        return kernels_cu.conv2d(x, w, padding=1, layout="channels_last")
+
+    family = {"layout": "channels_last", "taps": (3, 3), "paddings": 1, "channel_multiple": 8}
+    assert check(kernel, dtypes="float16", to_device=cuda.to_device, **family).total >= 100
