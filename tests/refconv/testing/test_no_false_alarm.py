@@ -114,7 +114,9 @@ def test_cudnn(op, dtype, route):
                 case.verify(result, precision="tf32" if tf32 else "full")
             except AssertionError:
                 kernels = kernels_behind(lambda case=case: case.run(fn, to_device))
-                if "conv_depthwise3d" in kernels and op == "grad_weight":
+                if dtype in SIXTEEN_BIT and re.search(
+                    "conv_depthwise3d_cuda_backward_weight|dgrad_engine", kernels
+                ):
                     case.verify(result, accumulate=dtype)
                 else:
                     assert re.search("fft|winograd", kernels, re.IGNORECASE), (case, kernels)
