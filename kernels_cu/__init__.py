@@ -15,6 +15,7 @@ from kernels_cu.functional import (
     conv_transpose_vjp,
     conv_vjp,
 )
+from kernels_cu.raw_kernel import RawKernel
 from kernels_cu.runtime.emulator import KernelError
 from kernels_cu.runtime.kernel import CompileError
 from kernels_cu.selection import emulate
@@ -26,6 +27,7 @@ __all__ = [
     "Explanation",
     "Gradients",
     "KernelError",
+    "RawKernel",
     "conv",
     "conv1d",
     "conv2d",

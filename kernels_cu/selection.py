@@ -15,7 +15,7 @@ _emulator: ContextVar[Emulator | None] = ContextVar("emulator", default=None)
 
 
 @contextmanager
-def emulate(arch: str = "sm_80", check: bool = False) -> Iterator[None]:
+def emulate(arch: str = "sm_80", check: bool | None = None) -> Iterator[None]:
     """Run the same dispatcher and the same CUDA source on the CPU, with NumPy arrays in and out.
 
     It needs a C++ compiler, and neither a GPU nor CuPy. It holds for the current thread or task only.
@@ -23,7 +23,8 @@ def emulate(arch: str = "sm_80", check: bool = False) -> Iterator[None]:
     Args:
         arch: The GPU architecture to plan and compile for.
         check: Raise :class:`KernelError` for an out-of-bounds or misaligned access, a shared-memory
-            race, a read of unwritten shared memory or a divergent barrier. This is much slower.
+            race, a read of unwritten shared memory or a divergent barrier. This is slower. By default,
+            your own kernels (:class:`RawKernel`) are checked and the library's are not.
 
     Example:
         >>> import numpy as np, kernels_cu

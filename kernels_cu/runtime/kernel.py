@@ -26,6 +26,8 @@ class Kernel:
     entry: str
     """A C++ expression that names the function, with its template arguments."""
     source: str = field(repr=False)
+    is_library: bool = True
+    """False for a user's own kernel, which the emulator checks by default."""
 
     @property
     def name(self) -> str:

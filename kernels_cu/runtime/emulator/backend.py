@@ -45,14 +45,14 @@ class Emulator(Backend):
 
     array_type: type[Any] = np.ndarray
 
-    def __init__(self, arch: str = "sm_80", check: bool = False) -> None:
+    def __init__(self, arch: str = "sm_80", check: bool | None = None) -> None:
         if not isinstance(arch, str):
             raise TypeError(f'arch is {arch!r}; expected a string such as "sm_80"')
         if arch not in _SHARED_KIB:
             raise ValueError(f"arch is {arch!r}; expected one of {', '.join(_SHARED_KIB)}")
-        if not isinstance(check, bool | np.bool_):
-            raise TypeError(f"check is {check!r}; expected True or False")
-        self.check = bool(check)
+        if not isinstance(check, bool | np.bool_ | None):
+            raise TypeError(f"check is {check!r}; expected True, False or None")
+        self.check = check
         self.device = Device("emulator", arch, _MULTIPROCESSORS, physical_bytes())
 
     def array(self, name: str, value: Any) -> Array:
@@ -89,5 +89,6 @@ class Emulator(Backend):
                 f"{launch.kernel.name}: shared_bytes is {launch.shared_bytes}; "
                 f"the limit on {arch} is {shared_limit}"
             )
-        kernel = native.load(launch.kernel, arch, self.check)
+        check = not launch.kernel.is_library if self.check is None else bool(self.check)
+        kernel = native.load(launch.kernel, arch, check)
         return partial(kernel.run, launch, shared_limit), list(kernel.signature.bind(arguments, np.ndarray))

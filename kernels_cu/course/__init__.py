@@ -1,0 +1,5 @@
+"""What the lessons share. It ships in the package so that a downloaded notebook needs nothing else."""
+
+from kernels_cu.course.machine import Machine
+
+__all__ = ["Machine"]
