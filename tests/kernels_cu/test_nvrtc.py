@@ -58,7 +58,9 @@ def assert_compile(seen, arch):
 
 def test_the_calls_reach_every_kernel(monkeypatch):
     package = Path(kernels_cu.__file__).parent
-    sources = "".join(path.read_text() for path in package.rglob("*.cu") if path.parent.name != "bench")
+    sources = "".join(
+        path.read_text() for path in package.rglob("*.cu") if path.parent.name not in ("bench", "stages")
+    )
     declared = set(re.findall(r"__global__ void(?: __launch_bounds__\(.*\))?\s+(\w+)\(", sources))
     assert len(declared) == sources.count("__global__")
     assert {kernel.name for kernel in launches("sm_80", CALLS, monkeypatch)} == declared

@@ -1,0 +1,114 @@
+"""Verify and time every stage of every ladder on this GPU: ``python -m kernels_cu.course.record FILE``."""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import json
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import refconv
+from kernels_cu.bench.passes import ASSERTS
+from kernels_cu.bench.rig import GpuRig
+from kernels_cu.course.ladders import LADDERS, Definition
+from kernels_cu.course.machine import Machine
+from kernels_cu.course.stage import fingerprint
+from refconv.dtypes import Array
+
+FORMAT, VERSION = "refconv-ladders", 1
+_SAMPLES = {"forward": 32, "grad_weight": 3}
+
+
+def _operands(ladder: Definition, machine: Machine, integers: bool) -> list[Array]:
+    rng = np.random.default_rng(0)
+    shapes = ladder.x_shape, ladder.w_shape if ladder.op == "forward" else ladder.x_shape
+    draw: Any = partial(rng.integers, -1, 2, dtype=np.int8) if integers else rng.standard_normal
+    return [machine.to_device(draw(shape).astype(np.float32)) for shape in shapes]
+
+
+def _verify(ladder: Definition, machine: Machine) -> None:
+    """Small integers add up exactly in any order, so one lost term shows, and all stages must agree."""
+    operands = _operands(ladder, machine, integers=True)
+    result_shape = () if ladder.op == "forward" else (ladder.w_shape,)
+    integers = [operand.astype(np.int8) for operand in operands]
+    expected = ladder.stages[-1](*operands)
+    for stage in ladder.stages:
+        result = stage(*operands)
+        if not (result == expected).all():
+            raise AssertionError(f"the stage {stage.name} disagrees with the library")
+        ASSERTS[ladder.op](
+            result,
+            *integers,
+            *result_shape,
+            padding=ladder.padding,
+            groups=ladder.groups,
+            accumulate="int64",
+            sample=_SAMPLES[ladder.op],
+        )
+
+
+def _time(ladder: Definition, machine: Machine) -> dict[str, Any]:
+    operands = _operands(ladder, machine, integers=False)
+    stages = []
+    for stage in ladder.stages:
+        time = machine.microseconds(partial(stage, *operands))
+        assert time is not None
+        print(f"{ladder.op:12} {stage.name:14} {time:10.1f} us", flush=True)
+        stages.append(
+            {"name": stage.name, "source_hash": fingerprint(stage.source), "microseconds": round(time, 1)}
+        )
+    return {
+        "x_shape": list(ladder.x_shape),
+        "w_shape": list(ladder.w_shape),
+        "dtype": "float32",
+        "bytes": 4 * (2 * math.prod(ladder.x_shape) + math.prod(ladder.w_shape)),
+        "stages": stages,
+    }
+
+
+def _copy_rate(machine: Machine, size: int) -> float:
+    """The bytes that a plain copy reads and writes in a second. It sets the memory floor."""
+    time = machine.microseconds(machine.empty(size, np.uint8).copy)
+    assert time is not None
+    return round(2 * size / time) * 1e6
+
+
+def record(
+    machine: Machine, versions: Mapping[str, str], ladders: Mapping[str, Definition], copy_bytes: int = 2**30
+) -> dict[str, Any]:
+    """The contents of the file. Nothing is timed until every stage has been verified."""
+    with machine:
+        for ladder in ladders.values():
+            _verify(ladder, machine)
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "date": datetime.date.today().isoformat(),
+            "gpu": repr(machine),
+            "versions": {"refconv": refconv.__version__, **versions},
+            "copy_bytes_per_second": _copy_rate(machine, copy_bytes),
+            "ladders": {name: _time(ladder, machine) for name, ladder in ladders.items()},
+        }
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m kernels_cu.course.record", description=__doc__)
+    parser.add_argument("file", type=Path, help="the JSON to write, such as kernels_cu/course/ladders.json")
+    file = parser.parse_args(arguments).file
+    if not file.parent.is_dir():
+        parser.error(f"there is no folder {file.parent}")
+    machine = Machine()
+    if not machine.is_gpu:
+        parser.error("CuPy finds no GPU, and the emulator's speed says nothing about one")
+    recording = record(machine, GpuRig().versions(), LADDERS)
+    file.write_text(json.dumps(recording, indent=2) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

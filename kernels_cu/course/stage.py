@@ -1,0 +1,46 @@
+"""One rung of a ladder: a kernel's source, and the launch that goes with it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from kernels_cu.raw_kernel import RawKernel
+from refconv.dtypes import Array
+
+_PACKAGE = Path(__file__).parent.parent
+_COMMENTS_AND_SPACE = re.compile(r"//[^\n]*|/\*.*?\*/|\s+", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A kernel that adds one optimisation to the stage before it. Get one from a :class:`Ladder`."""
+
+    name: str
+    """The optimisation. It is also the kernel's name, except in the stage ``"library"``."""
+    _path: str = field(repr=False)
+    _launch: Callable[[Stage, Array, Array], Array] = field(repr=False)
+
+    @property
+    def source(self) -> str:
+        """The CUDA source. Except for the library's, it includes nothing, so you can edit and compile it."""
+        return (_PACKAGE / self._path).read_text(encoding="utf-8")
+
+    def __call__(self, first: Array, second: Array) -> Array:
+        """Run on device arrays: ``(x, w)`` gives ``y``, and ``(dy, x)`` gives ``dw``."""
+        return self._launch(self, first, second)
+
+
+@cache
+def compiled(stage: Stage, name: str | None = None) -> RawKernel:
+    """The stage's kernel, or another one of its file."""
+    return RawKernel(stage.source, name or stage.name, filename=Path(stage._path).name)
+
+
+def fingerprint(source: str) -> str:
+    """A hash that ignores comments and white space."""
+    return hashlib.sha256(_COMMENTS_AND_SPACE.sub("", source).encode()).hexdigest()[:16]
