@@ -19,6 +19,7 @@ from kernels_cu.raw_kernel import RawKernel
 from kernels_cu.runtime.emulator import KernelError
 from kernels_cu.runtime.kernel import CompileError
 from kernels_cu.selection import emulate
+from kernels_cu.traffic import Traffic, count_traffic
 from refconv import __version__ as __version__
 from refconv.core import Gradients
 
@@ -28,6 +29,7 @@ __all__ = [
     "Gradients",
     "KernelError",
     "RawKernel",
+    "Traffic",
     "conv",
     "conv1d",
     "conv2d",
@@ -41,6 +43,7 @@ __all__ = [
     "conv_transpose3d",
     "conv_transpose_vjp",
     "conv_vjp",
+    "count_traffic",
     "emulate",
     "explain",
 ]

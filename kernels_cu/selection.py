@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from kernels_cu.runtime import gpu
 from kernels_cu.runtime.backend import Backend
 from kernels_cu.runtime.emulator import Emulator
+from kernels_cu.runtime.emulator.native import Observer
 
 _emulator: ContextVar[Emulator | None] = ContextVar("emulator", default=None)
 
@@ -32,7 +33,20 @@ def emulate(arch: str = "sm_80", check: bool | None = None) -> Iterator[None]:
         ...     kernels_cu.conv(np.float32([[1, 2, 4, 8]]), [[[-1, 1]]])
         array([[1., 2., 4.]], dtype=float32)
     """
-    token = _emulator.set(Emulator(arch, check))
+    outer = _emulator.get()
+    with _using(Emulator(arch, check, outer.observers if outer else ())):
+        yield
+
+
+def observe(observer: Observer) -> AbstractContextManager[None]:
+    """Run on the emulator, and tell ``observer`` the traffic of each launch."""
+    outer = _emulator.get() or Emulator()
+    return _using(Emulator(outer.device.arch, outer.check, (*outer.observers, observer)))
+
+
+@contextmanager
+def _using(emulator: Emulator) -> Iterator[None]:
+    token = _emulator.set(emulator)
     try:
         yield
     finally:

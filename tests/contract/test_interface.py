@@ -36,7 +36,8 @@ def test_kernels_cu_exports_every_call_of_refconv():
     assert set(CALLS) == fixed_rank | general | {"conv_grad_input", "conv_grad_weight", "conv_grad_bias"}
     assert set(refconv.__all__) - set(kernels_cu.__all__) == {"as_matrix", "as_operator"}
     own = set(kernels_cu.__all__) - set(refconv.__all__)
-    assert own == {"CompileError", "Explanation", "KernelError", "emulate", "explain"}
+    classes = {"CompileError", "Explanation", "KernelError", "RawKernel", "Traffic"}
+    assert own == classes | {"count_traffic", "emulate", "explain"}
     assert kernels_cu.__version__ == refconv.__version__
 
 

@@ -40,12 +40,15 @@ _MULTIPROCESSORS = 2
 class Emulator(Backend):
     """Runs kernels on the CPU as if on a GPU of architecture ``arch``.
 
-    With ``check=True``, bad memory accesses, races and divergent barriers raise ``KernelError``.
+    With ``check=True``, bad memory accesses, races and divergent barriers raise ``KernelError``. Each of
+    ``observers`` is told the traffic of every launch, which is then checked whatever ``check`` says.
     """
 
     array_type: type[Any] = np.ndarray
 
-    def __init__(self, arch: str = "sm_80", check: bool | None = None) -> None:
+    def __init__(
+        self, arch: str = "sm_80", check: bool | None = None, observers: Sequence[native.Observer] = ()
+    ) -> None:
         if not isinstance(arch, str):
             raise TypeError(f'arch is {arch!r}; expected a string such as "sm_80"')
         if arch not in _SHARED_KIB:
@@ -53,6 +56,7 @@ class Emulator(Backend):
         if not isinstance(check, bool | np.bool_ | None):
             raise TypeError(f"check is {check!r}; expected True, False or None")
         self.check = check
+        self.observers = tuple(observers)
         self.device = Device("emulator", arch, _MULTIPROCESSORS, physical_bytes())
 
     def array(self, name: str, value: Any) -> Array:
@@ -76,7 +80,8 @@ class Emulator(Backend):
         return array.ctypes.data
 
     def identify(self, value: Any) -> Hashable:
-        if type(value) is not np.ndarray:
+        # A recorded call would keep the observers, and all that they have gathered, alive.
+        if type(value) is not np.ndarray or self.observers:
             return None
         return value.shape, value.strides, value.dtype, self.address(value) % VECTOR_BYTES
 
@@ -90,5 +95,6 @@ class Emulator(Backend):
                 f"the limit on {arch} is {shared_limit}"
             )
         check = not launch.kernel.is_library if self.check is None else bool(self.check)
-        kernel = native.load(launch.kernel, arch, check)
-        return partial(kernel.run, launch, shared_limit), list(kernel.signature.bind(arguments, np.ndarray))
+        kernel = native.load(launch.kernel, arch, check or bool(self.observers))
+        run = partial(kernel.run, launch, shared_limit, self.observers)
+        return run, list(kernel.signature.bind(arguments, np.ndarray))

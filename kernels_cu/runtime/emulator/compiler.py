@@ -44,11 +44,13 @@ _FAST_FLAGS = ("-O1", "-fno-math-errno")
 # See engine/hooks.cpp. An optimiser would split vector accesses, and merge or drop others.
 _CHECK_FLAGS = ("-O0", "-gdwarf-4", "-g1", "-fsanitize=thread,alignment,integer-divide-by-zero")
 _GCC_CHECK_FLAGS = (
+    "-fsanitize-coverage=trace-pc",
     "--param=tsan-instrument-func-entry-exit=0",
     # Otherwise a struct that goes straight from memory into a call, as in `f(x[i])`, is not seen.
     "-fno-elide-constructors",
 )
 _CLANG_CHECK_FLAGS = (
+    "-fsanitize-coverage=bb,no-prune,trace-pc",
     *("-mllvm", "-tsan-instrument-func-entry-exit=0"),
     *("-mllvm", "-tsan-instrument-memintrinsics=0"),  # clang_copies.py sees to these.
     *("-mllvm", "-tsan-instrument-read-before-write"),  # Otherwise `sum[i] += x` is only a write.

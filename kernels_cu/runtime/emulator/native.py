@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from kernels_cu.runtime.emulator import tally
 from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler
 from kernels_cu.runtime.emulator.faults import kernel_error
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
@@ -22,6 +25,8 @@ from kernels_cu.runtime.signature import Signature
 ALIGNMENT = 256
 """What ``cudaMalloc`` promises."""
 _POISON = 0xFF
+
+Observer = Callable[[tally.Record], None]
 
 # The engine keeps its state in global variables, and loading a kernel may touch them too.
 _engine_lock = threading.Lock()
@@ -35,6 +40,7 @@ class _Buffer(ctypes.Structure):
         ("end", ctypes.c_void_p),
         ("origin", ctypes.c_void_p),
         ("item_bytes", ctypes.c_size_t),
+        ("misalignment", ctypes.c_size_t),
         ("argument", ctypes.c_int),
         ("writable", ctypes.c_bool),
     )
@@ -55,6 +61,8 @@ class _Launch(ctypes.Structure):
         ("buffers", ctypes.POINTER(_Buffer)),
         ("buffer_count", ctypes.c_size_t),
         ("check", ctypes.c_bool),
+        ("interruptible", ctypes.c_bool),
+        ("tally", ctypes.POINTER(tally.Tally)),
     )
 
 
@@ -63,7 +71,8 @@ def allocate(size: int) -> np.ndarray[Any, Any]:
     # The margins keep arrays apart, so that a short overrun does not land in another one.
     memory = np.full(size + 3 * ALIGNMENT, _POISON, np.uint8)
     start = ALIGNMENT + -memory.ctypes.data % ALIGNMENT
-    return memory[start:][:size]
+    # Through a memoryview, so that views take the aligned address for the start of their allocation.
+    return np.asarray(memory.data[start:])[:size]
 
 
 def _open(library: bytes, mode: int) -> ctypes.CDLL:
@@ -78,6 +87,8 @@ def _engine() -> ctypes.CDLL:
     # Global, because kernels call into it.
     engine = _open(engine_library(require_compiler()), ctypes.RTLD_GLOBAL)
     engine.emulator_launch.restype = engine.emulator_output.restype = ctypes.c_char_p
+    engine.emulator_was_interrupted.restype = ctypes.c_bool
+    engine.emulator_shared_array.restype = ctypes.POINTER(tally.SharedArray)
     return engine
 
 
@@ -99,8 +110,10 @@ class LoadedKernel:
             codes = exports.emulator_signature()
         self.signature = Signature(kernel.name, codes[1 : 1 + codes[0]])
 
-    def run(self, launch: Launch, shared_limit: int, arguments: Sequence[Any]) -> None:
-        """Run the whole grid, on arguments that ``signature`` has bound."""
+    def run(
+        self, launch: Launch, shared_limit: int, observers: Sequence[Observer], arguments: Sequence[Any]
+    ) -> None:
+        """Run the whole grid, on arguments that ``signature`` has bound. Observers get its traffic."""
         values = _lay_out(arguments)
         buffers = self._buffers(arguments)
         request = _Launch(
@@ -115,14 +128,33 @@ class LoadedKernel:
             buffers=(_Buffer * len(buffers))(*buffers),
             buffer_count=len(buffers),
             check=self._check,
+            interruptible=_is_interruptible(),
         )
+        if observers:
+            touches = np.empty(tally.MAX_TOUCHES, tally.TOUCH)
+            counts = tally.Tally(touches=touches.ctypes.data, touch_capacity=len(touches))
+            request.tally = ctypes.pointer(counts)
         with _engine_lock:
             fault = self._engine.emulator_launch(ctypes.byref(request))
             output = self._engine.emulator_output()
+            interrupted = self._engine.emulator_was_interrupted()
+            shared = self._shared_layouts() if observers and not fault else {}
         if output:
             sys.stdout.write(output.decode(errors="replace"))
         if fault:
-            raise kernel_error(launch.kernel, self._library, fault.decode(errors="replace"))
+            error = kernel_error(launch.kernel, self._library, fault.decode(errors="replace"))
+            raise KeyboardInterrupt(str(error)) if interrupted else error
+        if interrupted:
+            raise KeyboardInterrupt
+        if observers:
+            layouts = tally.argument_layouts(arguments) | shared
+            record = tally.Record(launch, counts, touches[: counts.touch_count].copy(), layouts)
+            for observer in observers:
+                observer(record)
+
+    def _shared_layouts(self) -> dict[int, tally.Layout]:
+        arrays = itertools.takewhile(bool, map(self._engine.emulator_shared_array, itertools.count()))
+        return {-1 - array[0].slot: tally.shared_layout(array[0]) for array in arrays if array[0].bytes}
 
     def _buffers(self, arguments: Sequence[Any]) -> list[_Buffer]:
         """The memory that the kernel may touch."""
@@ -137,8 +169,15 @@ class LoadedKernel:
                 )
             origin = array.ctypes.data
             begin, end = byte_bounds(array) if array.size else (origin, origin)
-            buffers.append(_Buffer(begin, end, origin, array.itemsize, index, not parameter.is_const))
+            skew = tally.misalignment(array)
+            buffers.append(_Buffer(begin, end, origin, array.itemsize, skew, index, not parameter.is_const))
         return buffers
+
+
+def _is_interruptible() -> bool:
+    """Whether Ctrl-C would raise ``KeyboardInterrupt`` in this thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def _lay_out(arguments: Sequence[Any]) -> np.ndarray[Any, Any]:

@@ -12,6 +12,7 @@
 #include "launch.h"
 #include "races.h"
 #include "shared_memory.h"
+#include "traffic.h"
 
 namespace emulator {
 namespace {
@@ -73,15 +74,15 @@ Text describe_address(const char* address) {
 }
 
 // An array may be passed twice, as input and as output, so one const argument does not settle the matter.
-bool is_allowed_by_an_argument(const Access& access) {
+const Buffer* argument_allowing(const Access& access) {
   bool is_const = false;
   for (const Buffer* buffer = launch.buffers; buffer != launch.buffers + launch.buffer_count; ++buffer) {
     if (!lies_within(access, buffer->begin, buffer->end)) continue;
-    if (buffer->writable || access.kind == Kind::kRead) return true;
+    if (buffer->writable || access.kind == Kind::kRead) return buffer;
     is_const = true;
   }
   if (is_const) fail_here("write to a const argument", describe(access));
-  return false;
+  return nullptr;
 }
 
 }  // namespace
@@ -93,9 +94,13 @@ void check_access(const Access& access) {
     if (!lies_within(access, array->begin, array->begin + array->bytes)) {
       fail_here("out-of-bounds access", describe(access));
     }
+    if (launch.tally != nullptr) count_shared_access(access, *array);
     return check_shared_access(access, array->offset + (access.address - array->begin));
   }
-  if (is_allowed_by_an_argument(access)) return;
+  if (const Buffer* buffer = argument_allowing(access)) {
+    if (launch.tally != nullptr) count_global_access(access, *buffer);
+    return;
+  }
   if (lies_within(access, launch.values, launch.values + launch.value_count * launch.value_stride)) return;
   if (!is_in_library(access)) fail_here("out-of-bounds access", describe(access));
 }

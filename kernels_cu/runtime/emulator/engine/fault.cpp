@@ -38,6 +38,9 @@ void on_signal(int number, siginfo_t* details, void*) {
        launch.check ? "" : "; check=True may say where");
 }
 
+// Leaving at once could abandon a lock inside malloc, so the launch ends at the next safe point.
+void on_interrupt(int) { interrupted = true; }
+
 void install_handlers() {
   // The handler needs a stack of its own, as the fault may be that a fiber's is full.
   static char signal_stack[kSignalStackBytes];
@@ -49,9 +52,15 @@ void install_handlers() {
   action.sa_sigaction = on_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   for (int number : kFatalSignals) sigaction(number, &action, &outer_actions[number]);
+  interrupted = false;
+  if (!launch.interruptible) return;
+  action = {};
+  action.sa_handler = on_interrupt;
+  sigaction(SIGINT, &action, &outer_actions[SIGINT]);
 }
 
 void restore_handlers() {
+  if (launch.interruptible) sigaction(SIGINT, &outer_actions[SIGINT], nullptr);
   for (int number : kFatalSignals) sigaction(number, &outer_actions[number], nullptr);
   // macOS wants a plausible size even for a stack that it is told to disable.
   if (outer_signal_stack.ss_flags & SS_DISABLE) outer_signal_stack.ss_size = kSignalStackBytes;
@@ -98,11 +107,6 @@ Text text(const char* format, ...) {
 }
 
 Trace trace_of(const Thread& thread) {
-  // On both architectures a frame starts with its caller's frame and the address to return to.
-  struct Frame {
-    const Frame* caller;
-    const char* return_address;
-  };
   Trace trace = {};
   if (!launch.check) return trace;
   const Frame* frame = static_cast<const Frame*>(thread.frame);
@@ -130,6 +134,8 @@ Text at(const Trace& trace) {
   }
   return text("<trace%s>", offsets.chars);
 }
+
+EMULATOR_EXPORT bool emulator_was_interrupted() { return interrupted; }
 
 EMULATOR_EXPORT void emulator_trap(const char* reason) {
   REMEMBER_CALLER();

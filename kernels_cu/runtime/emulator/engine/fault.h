@@ -1,6 +1,8 @@
 // Ending a launch early, with a message in place of a crash.
 #pragma once
 
+#include <atomic>
+
 #include "launch.h"
 
 #define FORMAT_CHECKED __attribute__((format(printf, 1, 2)))
@@ -17,6 +19,9 @@ FORMAT_CHECKED Text text(const char* format, ...);
 // Calls `body`. Returns null, or the message if it ended in `fail` or in a signal such as SIGSEGV.
 const char* catch_faults(void (*body)());
 [[noreturn]] FORMAT_CHECKED void fail(const char* format, ...);
+
+// Set by Ctrl-C. Whoever sees it ends the launch.
+inline std::atomic<bool> interrupted;
 
 // The start of the shared library that `address` lies in, or null.
 const char* library_holding(const void* address);

@@ -7,6 +7,8 @@
 
 #include "checker.h"
 #include "launch.h"
+#include "progress.h"
+#include "scheduler.h"
 
 namespace emulator {
 namespace {
@@ -64,6 +66,16 @@ EMULATOR_EXPORT void __ubsan_handle_divrem_overflow(void*, void*, void*) {
   if (!is_checking()) return;
   REMEMBER_CALLER();
   fail_here("division by zero", text("divides an integer by 0"));
+}
+
+// -fsanitize-coverage=trace-pc puts this at the start of every basic block, so no loop goes round without it.
+EMULATOR_EXPORT void __sanitizer_cov_trace_pc() {
+  if (!is_checking()) return;
+  REMEMBER_CALLER();
+  if (interrupted) fail_here("interrupted", text("was still running"));
+  if (launch.tally == nullptr) return;
+  note_basic_block(static_cast<const Frame*>(running->frame));
+  take_turns();
 }
 
 // clang_copies.py puts this before each of clang's struct copies.

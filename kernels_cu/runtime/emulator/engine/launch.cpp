@@ -9,6 +9,7 @@
 #include "races.h"
 #include "scheduler.h"
 #include "shared_memory.h"
+#include "traffic.h"
 
 namespace emulator {
 namespace {
@@ -27,7 +28,9 @@ void run_grid() {
         position.block_index = {x, y, z};
         poison_shared_memory();
         if (launch.check) note_new_block();
+        if (launch.tally != nullptr) start_counting_block();
         run_block();
+        if (launch.tally != nullptr) finish_counting_block();
       }
     }
   }

@@ -17,9 +17,12 @@ struct Buffer {
   const char *begin, *end;
   const char* origin;  // The pointer that the kernel was given.
   size_t item_bytes;
+  size_t misalignment;  // Subtracted from addresses, it aligns the allocation as a GPU would.
   int argument;
   bool writable;
 };
+
+struct Tally;
 
 struct Launch {
   const Module* module;
@@ -30,6 +33,14 @@ struct Launch {
   const Buffer* buffers;
   size_t buffer_count;
   bool check;
+  bool interruptible;  // Whether Ctrl-C ends the launch.
+  Tally* tally;        // Null unless traffic is counted, which needs `check`.
+};
+
+// On both architectures a frame starts with its caller's frame and the address to return to.
+struct Frame {
+  const Frame* caller;
+  const char* return_address;
 };
 
 // The innermost calls that led somewhere, as offsets into the kernel's library. Unused entries are 0.

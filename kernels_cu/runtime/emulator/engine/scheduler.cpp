@@ -14,10 +14,14 @@
 #include "fault.h"
 #include "launch.h"
 #include "races.h"
+#include "traffic.h"
 
 namespace emulator {
 namespace {
 
+constexpr int kBasicBlocksPerTurn = 1 << 15;
+
+int basic_blocks_of_turn;
 int votes_at_barrier, votes_at_last_barrier;
 
 struct Warp {
@@ -48,6 +52,8 @@ void run_thread(Thread& thread) {
   if (thread.fiber == nullptr) fail("there is no memory for the stack of %s", name_of(thread).chars);
   launch.module->position->thread_index = thread.index;
   launch.module->position->lane = thread.lane();
+  if (interrupted) fail("interrupted: %s was still running", name_of_block().chars);
+  basic_blocks_of_turn = 0;
   running = &thread;
   thread.fiber->resume();
   running = nullptr;
@@ -77,6 +83,7 @@ void complete_collective(Warp warp, const Thread& waiter) {
     records[lane.lane()] = lane.record;
     lane.state = State::kReady;
   }
+  if (launch.tally != nullptr && strncmp(waiter.operation, "__shfl", 6) == 0) ++launch.tally->shuffles;
   waiter.combine(records);
 }
 
@@ -97,9 +104,11 @@ void run_warp(Warp warp) {
     for (Thread& lane : warp) {
       if (lane.state == State::kReady) run_thread(lane);
     }
+    if (launch.tally != nullptr && has_too_many_open_requests()) close_requests();
     const Thread* stuck = nullptr;
     bool progressed = false;
     for (const Thread& lane : warp) {
+      if (lane.state == State::kReady) progressed = true;
       if (lane.state != State::kAtCollective) continue;
       if (find_absentee(warp, lane) == nullptr) {
         complete_collective(warp, lane);
@@ -110,6 +119,7 @@ void run_warp(Warp warp) {
     }
     if (progressed) continue;
     if (stuck != nullptr) fail_to_meet("deadlock", *stuck, *find_absentee(warp, *stuck));
+    if (launch.tally != nullptr) close_requests();
     return;
   }
 }
@@ -136,6 +146,7 @@ bool open_barrier() {
     check_convergence(*waiter);
     note_barrier();
   }
+  if (launch.tally != nullptr) launch.tally->barriers += (thread_count + kWarpLanes - 1) / kWarpLanes;
   for (; waiter != end; ++waiter) {
     if (waiter->state == State::kAtBarrier) waiter->state = State::kReady;
   }
@@ -163,6 +174,10 @@ void run_block() {
       run_warp({threads + first, left < kWarpLanes ? left : kWarpLanes});
     }
   } while (open_barrier());
+}
+
+void take_turns() {
+  if (++basic_blocks_of_turn == kBasicBlocksPerTurn) stop_running(State::kReady);
 }
 
 void abandon_threads() {

@@ -11,6 +11,9 @@ void create_threads();
 // Runs the current block until all its threads have exited.
 void run_block();
 
+// Now and then lets the warp's other lanes catch up, which bounds the requests that wait for them.
+void take_turns();
+
 // Takes back the fibers of threads that a fault cut short.
 void abandon_threads();
 

@@ -26,7 +26,7 @@ alignas(kSlotAlignment) char slots[kSlots][kSlotBytes];
 using StaticArrays = std::vector<SharedArray>;
 std::map<const Module*, StaticArrays> arrays_of_module;
 const StaticArrays* static_arrays;
-SharedArray dynamic_array = {nullptr, slots[0] + kSlotBytes / 2, 0, kMaxStaticSharedBytes};
+SharedArray dynamic_array = {nullptr, slots[0] + kSlotBytes / 2, 0, kMaxStaticSharedBytes, 0, nullptr};
 
 size_t packed_bytes(const StaticArrays& arrays) {
   return arrays.empty() ? 0 : arrays.back().offset + arrays.back().bytes;
@@ -64,17 +64,21 @@ const SharedArray* shared_array_near(const char* address) {
 
 // A variable in a function is declared when a thread first reaches it, and one outside when its library
 // loads.
-EMULATOR_EXPORT void* emulator_static_shared(const Module* module, const char* name, size_t bytes,
+EMULATOR_EXPORT void* emulator_static_shared(const Module* module, const char* name, const size_t* extents,
                                              size_t alignment) {
   StaticArrays& arrays = arrays_of_module[module];
+  const size_t bytes = extents[0];
   const size_t offset = (packed_bytes(arrays) + alignment - 1) / alignment * alignment;
   if (running != nullptr) enforce_limits(arrays.size() + 1, offset + bytes);
   // The array is as well aligned as it would be if packed, and no better.
   char* begin = slots[(arrays.size() + 1) % kSlots] + kSlotBytes / 2 + offset % kSlotAlignment;
-  arrays.push_back({name, begin, bytes, offset});
+  arrays.push_back({name, begin, bytes, offset, int(arrays.size() + 1), extents});
   memset(begin, kPoison, bytes);
   return begin;
 }
+
+// The last launch's array in a slot, or null after the last one.
+EMULATOR_EXPORT const SharedArray* emulator_shared_array(int slot) { return shared_array_near(slots[slot]); }
 
 EMULATOR_EXPORT void* emulator_dynamic_shared() { return dynamic_array.begin; }
 

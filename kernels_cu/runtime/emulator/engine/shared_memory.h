@@ -5,11 +5,14 @@
 
 namespace emulator {
 
+// Mirrored in tally.py.
 struct SharedArray {
   const char* name;  // Null for dynamic shared memory.
   char* begin;
   size_t bytes;
   size_t offset;  // Where it starts if the arrays are packed together as on a GPU, the dynamic one last.
+  int slot;
+  const size_t* extents;  // See `emulator_static_shared`. Null for dynamic shared memory.
 };
 
 // Selects the variables of the launch's kernel.

@@ -64,9 +64,10 @@ EMULATOR_EXPORT void emulator_atomic_store(void* address, const void* value, siz
 EMULATOR_EXPORT void* emulator_memcpy(void* destination, const void* source, size_t bytes);
 EMULATOR_EXPORT void* emulator_memset(void* destination, int byte, size_t bytes);
 
-// The address of a `__shared__` variable of `module`, asked for once per declaration.
-EMULATOR_EXPORT void* emulator_static_shared(const emulator::Module* module, const char* name, size_t bytes,
-                                             size_t alignment);
+// The address of a `__shared__` variable of `module`, asked for once per declaration. `extents` has the
+// bytes of the variable, of one of its rows, and so on down to an element, and then a 0.
+EMULATOR_EXPORT void* emulator_static_shared(const emulator::Module* module, const char* name,
+                                             const size_t* extents, size_t alignment);
 EMULATOR_EXPORT void* emulator_dynamic_shared();
 
 // To and from a 16-bit floating-point format. Rounding is to nearest, with ties to even.

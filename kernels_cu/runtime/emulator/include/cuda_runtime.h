@@ -51,12 +51,20 @@ namespace emulator {
 
 extern const Module module;  // Defined by entry.h.
 
+template <typename T, size_t... kOuter>
+struct Extents {
+  static constexpr size_t bytes[] = {kOuter..., sizeof(T), 0};
+};
+
+template <typename Row, size_t kRows, size_t... kOuter>
+struct Extents<Row[kRows], kOuter...> : Extents<Row, kOuter..., sizeof(Row[kRows])> {};
+
 // rewrite.py binds the name of each `__shared__` variable to one of these two.
 template <typename T>
 T& static_shared(const char* name, size_t alignment) {
   static_assert(sizeof(T) <= kMaxStaticSharedBytes,
                 "static shared memory is limited to 48 KiB: use extern __shared__");
-  return *static_cast<T*>(emulator_static_shared(&module, name, sizeof(T), alignment));
+  return *static_cast<T*>(emulator_static_shared(&module, name, Extents<T>::bytes, alignment));
 }
 
 template <typename Element>
