@@ -48,7 +48,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../tutorials",
     "gallery_dirs": "course",
     "filename_pattern": r"[\\/]\d\d_\w+\.py$",
-    "ignore_pattern": r"[\\/]exercises[\\/]",
+    "ignore_pattern": r"tutorials[\\/]exercises[\\/]",
     "within_subsection_order": "FileNameSortKey",
     "first_notebook_cell": FIRST_NOTEBOOK_CELL,
     "capture_repr": ("_repr_html_", "__repr__"),

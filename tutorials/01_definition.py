@@ -47,13 +47,11 @@ print([int(x[o : o + 3] @ w) for o in range(3)])
 # - The *dilation* is the distance between neighbouring taps.
 # - The *padding* is a number of imaginary zeros at each end of the input.
 #
-# With all three, the input position is
+# With all three, the input position is::
 #
-# .. math::
+#     i = o * stride + t * dilation - padding
 #
-#    i = o \cdot \text{stride} + t \cdot \text{dilation} - \text{padding}
-#
-# and a position outside ``x`` counts as zero.
+# A position outside ``x`` counts as zero.
 #
 # How many outputs are there? A window covers ``(taps - 1) * dilation + 1`` positions, its *span*. After the
 # first window, ``size + 2 * padding - span`` positions are left, and each whole stride that fits into them

@@ -18,14 +18,10 @@ convolution on a GPU.
 #
 # Memory is one long line. As in C, ``x[c, i, j]`` lies ``(c * height + i) * width + j`` elements from its
 # start, and that distance is the element's *offset*. Lesson 1 gave us ``i = row * stride + tap_row``, and
-# likewise ``j``. Put those in, and sort the pieces:
+# likewise ``j``. Put those in, and sort the pieces::
 #
-# .. math::
-#
-#    \text{offset} = \underbrace{(\text{row} \cdot \text{width} + \text{column}) \cdot \text{stride}}
-#    _{\text{the output's part}}
-#    + \underbrace{(c \cdot \text{height} + \text{tap row}) \cdot \text{width} + \text{tap column}}
-#    _{\text{the term's part}}
+#     offset = (row * width + column) * stride              # the output's part
+#            + (c * height + tap_row) * width + tap_column  # the term's part
 #
 # The first part is where the window's corner lies. The second is the step from that corner to one term, and
 # it is the same for every window. No piece depends on both, so two short lists describe the whole matrix.
