@@ -1,0 +1,286 @@
+"""The exercises: how each one's code is called, which problems it must solve, and its traffic budgets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import refconv
+from kernels_cu import RawKernel
+from kernels_cu.runtime.emulator import Emulator
+from refconv.testing import Case
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
+
+HERE = Path(__file__).resolve().parent
+BLOCK = 128
+# Its arrays are aligned as a GPU's are, so that sector counts repeat, and start as NaN.
+MEMORY = Emulator()
+
+
+class MistakeError(Exception):
+    """What is wrong with an answer, in words for its author."""
+
+
+class Budget(NamedTuple):
+    """A limit on one count from ``kernels_cu.count_traffic``."""
+
+    unit: str
+    count: Callable[[Any], int]
+    limit: int
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """``run`` makes a convolution out of an answer, which is a module or a ``RawKernel``."""
+
+    name: str
+    lesson: int
+    suffix: str
+    summary: str
+    run: Callable[..., Array]
+    family: dict[str, Any]
+    """The keywords for ``refconv.testing.check``."""
+    sample: Case | None = None
+    """The problem on which the budgets are measured."""
+    budgets: list[Budget] = field(default_factory=list)
+
+    @property
+    def stub(self) -> Path:
+        return HERE / "stubs" / f"{self.name}{self.suffix}"
+
+    @property
+    def solution(self) -> Path:
+        return HERE / "solutions" / f"{self.name}{self.suffix}"
+
+    @property
+    def hints(self) -> list[str]:
+        return (HERE / "hints" / f"{self.name}.md").read_text("utf-8").strip().split("\n\n")
+
+
+EXERCISES: dict[str, Exercise] = {}
+
+
+def exercise(lesson: int, suffix: str, family: dict[str, Any], **traffic: Any) -> Callable[[Any], Any]:
+    """Register a function as the exercise of that name. Its docstring is the summary."""
+
+    def register(run: Any) -> Any:
+        EXERCISES[run.__name__] = Exercise(run.__name__, lesson, suffix, run.__doc__, run, family, **traffic)
+        return run
+
+    return register
+
+
+def blocks(count: int, size: int = BLOCK) -> int:
+    return -(-count // size)
+
+
+def expect_shape(name: str, value: Any, shape: Shape) -> Array:
+    if not isinstance(value, np.ndarray):
+        raise MistakeError(f"{name} returned {type(value).__name__}; expected an array of shape {shape}.")
+    if value.shape != shape:
+        raise MistakeError(f"{name} returned shape {value.shape}; expected {shape}.")
+    return value
+
+
+def depthwise_sample(op: str, x_shape: Shape, taps: int, pad: int, layout: str = "channels_first") -> Case:
+    rank, is_first = len(x_shape) - 2, layout == "channels_first"
+    channels = x_shape[1] if is_first else x_shape[-1]
+    w_shape = (channels, 1, *[taps] * rank) if is_first else (channels, *[taps] * rank, 1)
+    ones, padding = (1,) * rank, ((pad, pad),) * rank
+    return Case(
+        op,
+        x_shape=x_shape,
+        w_shape=w_shape,
+        stride=ones,
+        padding=padding,
+        dilation=ones,
+        groups=channels,
+        layout=layout,
+    )
+
+
+def sectors(limit: int) -> Budget:
+    return Budget("sectors", lambda t: t.global_loads.sectors + t.global_stores.sectors, limit)
+
+
+def loaded_bytes(limit: int) -> Budget:
+    return Budget("bytes of global loads", lambda t: t.global_loads.bytes, limit)
+
+
+NO_SHARED_MEMORY = Budget(
+    "bytes of shared-memory traffic", lambda t: t.shared_loads.bytes + t.shared_stores.bytes, 0
+)
+DEPTHWISE_3X3 = dict(ranks=2, groups="depthwise", taps=3, paddings=1)
+
+
+@exercise(1, ".py", dict(ranks=1))
+def output_size(answer: Any, x: Array, w: Array, stride: Shape, padding: Pairs, dilation: Shape) -> Array:
+    """Count the outputs, and find the input that a tap reads."""
+    size, taps, (low, high) = x.shape[2], w.shape[2], padding[0]
+    steps = dict(stride=stride[0], dilation=dilation[0], low=low)
+    given = dict(size=size, taps=taps, **steps, high=high)
+    count = answer.output_size(*given.values())
+    expected = refconv.conv(x, w, stride=stride, padding=padding, dilation=dilation).shape[2]
+    if not isinstance(count, (int, np.integer)) or count != expected:
+        call = ", ".join(f"{name}={value}" for name, value in given.items())
+        raise MistakeError(f"output_size({call}) returned {count!r}; expected {expected}.")
+    y = np.zeros((len(x), len(w), count), x.dtype)
+    for out, tap in np.ndindex(count, taps):
+        i = answer.input_index(out, tap, *steps.values())
+        if not isinstance(i, (int, np.integer)):
+            raise MistakeError(f"input_index returned {i!r}; expected an integer.")
+        if 0 <= i < size:
+            y[:, :, out] += x[:, :, i] @ w[:, :, tap].T
+    return y
+
+
+@exercise(2, ".py", dict(ranks=2, groups="depthwise", multipliers=[1, 2, 3]))
+def depthwise(answer: Any, x: Array, w: Array) -> Array:
+    """Write a depthwise convolution with a channel multiplier."""
+    out_size = (size - taps + 1 for size, taps in zip(x.shape[2:], w.shape[2:]))
+    return expect_shape("depthwise", answer.depthwise(x, w), (len(x), len(w), *out_size))
+
+
+@exercise(3, ".py", dict(ranks=2))
+def im2col(answer: Any, x: Array, w: Array, stride: Shape) -> Array:
+    """Copy the windows into a matrix."""
+    out_size = refconv.conv(x, w, stride=stride).shape[2:]
+    shape = (len(x), w[0].size, math.prod(out_size))
+    columns = expect_shape("im2col", answer.im2col(x, w.shape[2:], stride), shape)
+    return (w.reshape(len(w), -1) @ columns).reshape(len(x), len(w), *out_size)
+
+
+@exercise(4, ".py", dict(op="grad_input", ranks=1))
+def grad_input(answer: Any, dy: Array, w: Array, x_shape: Shape, stride: Shape, padding: Pairs) -> Array:
+    """Transpose a strided, padded convolution."""
+    return expect_shape("grad_input", answer.grad_input(dy, w, x_shape[2], stride[0], *padding[0]), x_shape)
+
+
+@exercise(5, ".py", dict(ranks=2))
+def index_map(answer: Any, x: Array, w: Array, stride: Shape, padding: Pairs, dilation: Shape) -> Array:
+    """Find an entry of the im2col matrix in x."""
+    batch, channels, height, width = x.shape
+    out_size = refconv.conv(x, w, stride=stride, padding=padding, dilation=dilation).shape[2:]
+    pixel, term = np.indices((batch * math.prod(out_size), w[0].size), sparse=True)
+    low = tuple(amount for amount, _ in padding)
+    found = answer.index_map(pixel, term, out_size, w.shape[2:], stride, dilation, low)
+    if not isinstance(found, (tuple, list)) or len(found) != 4:
+        raise MistakeError("index_map must return four arrays: n, c, i and j.")
+    n, c, i, j = found
+    for name, index, count in (("n", n, batch), ("c", c, channels)):
+        if np.min(index) < 0 or np.max(index) >= count:
+            raise MistakeError(
+                f"{name} runs from {np.min(index)} to {np.max(index)}; expected 0 to {count - 1}."
+            )
+    is_inside = (i >= 0) & (i < height) & (j >= 0) & (j < width)
+    matrix = np.where(is_inside, x[n, c, i % height, j % width], 0)
+    return np.moveaxis((matrix @ w.reshape(len(w), -1).T).reshape(batch, *out_size, len(w)), -1, 1)
+
+
+@exercise(6, ".cu", dict(ranks=1, groups="depthwise"))
+def first_kernel(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs) -> Array:
+    """Give each output a thread."""
+    (batch, channels, size), taps, (low, high) = x.shape, w.shape[2], padding[0]
+    outputs = (low + size + high - taps) // stride[0] + 1
+    y = MEMORY.empty((batch, channels, outputs), x.dtype)
+    kernel(blocks(y.size), BLOCK, (x, w, y, batch, channels, size, outputs, taps, stride[0], low))
+    return y
+
+
+IMAGES = (1, 2, 45, 61)
+
+
+@exercise(
+    7, ".cu", DEPTHWISE_3X3, sample=depthwise_sample("forward", IMAGES, 3, 1), budgets=[sectors(15_000)]
+)
+def coalesce(kernel: RawKernel, x: Array, w: Array) -> Array:
+    """Make a warp's loads share sectors."""
+    batch, channels, height, width = x.shape
+    y = MEMORY.empty(x.shape, x.dtype)
+    kernel(blocks(y.size), BLOCK, (x, w, y, batch * channels, channels, height, width))
+    return y
+
+
+@exercise(
+    8,
+    ".cu",
+    dict(ranks=2, groups="depthwise", taps=5, paddings=2),
+    sample=depthwise_sample("forward", IMAGES, 5, 2),
+    budgets=[loaded_bytes(42_000)],
+)
+def halo(kernel: RawKernel, x: Array, w: Array) -> Array:
+    """Load a tile and its halo into shared memory."""
+    batch, channels, height, width = x.shape
+    y = MEMORY.empty(x.shape, x.dtype)
+    grid = (blocks(width, 16), blocks(height, 16), batch * channels)
+    kernel(grid, (16, 16), (x, w, y, channels, height, width))
+    return y
+
+
+@exercise(
+    8,
+    ".cu",
+    dict(ranks=1, groups="depthwise", taps=3, layout="channels_last"),
+    sample=depthwise_sample("forward", (2, 67, 40), 3, 0, "channels_last"),
+    budgets=[
+        Budget("bank conflicts", lambda t: t.shared_loads.conflicts + t.shared_stores.conflicts, 0),
+        sectors(2_500),
+    ],
+)
+def banks(kernel: RawKernel, x: Array, w: Array) -> Array:
+    """Read a column of a shared tile with no bank conflict."""
+    batch, size, channels = x.shape
+    y = MEMORY.empty((batch, channels, size - 2), x.dtype)
+    kernel((blocks(size - 2, 32), blocks(channels, 32), batch), (32, 4), (x, w, y, channels, size))
+    return y.swapaxes(1, 2)
+
+
+@exercise(
+    9,
+    ".cu",
+    DEPTHWISE_3X3,
+    sample=depthwise_sample("forward", IMAGES, 3, 1),
+    budgets=[loaded_bytes(75_000), NO_SHARED_MEMORY],
+)
+def slide(kernel: RawKernel, x: Array, w: Array) -> Array:
+    """Slide a window through registers."""
+    batch, channels, height, width = x.shape
+    y = MEMORY.empty(x.shape, x.dtype)
+    kernel(blocks(batch * channels * width), BLOCK, (x, w, y, batch * channels, channels, height, width))
+    return y
+
+
+@exercise(
+    10,
+    ".cu",
+    dict(op="grad_weight", ranks=1, groups="depthwise"),
+    sample=depthwise_sample("grad_weight", (3, 2, 335), 3, 0),
+    # 6 weights, each with 8 blocks of 4 warps.
+    budgets=[Budget("atomic additions", lambda t: t.global_atomics.bytes // 4, 192), NO_SHARED_MEMORY],
+)
+def warp_sum(kernel: RawKernel, dy: Array, x: Array, w_shape: Shape) -> Array:
+    """Sum a weight gradient with warp shuffles."""
+    if dy.size > 20_000:
+        raise NotImplementedError("with a thread for each term, this takes too long on the emulator")
+    (batch, channels, size), taps = x.shape, w_shape[2]
+    dw = MEMORY.upload(np.zeros(w_shape, x.dtype))
+    kernel((blocks(batch * dy.shape[2]), taps, channels), BLOCK, (dy, x, dw, batch, channels, size, taps))
+    return dw
+
+
+@exercise(11, ".cu", dict(ranks=1, dtypes="float16"))
+def wide_sum(kernel: RawKernel, x: Array, w: Array) -> Array:
+    """Sum float16 data in float32."""
+    (batch, channels, size), (filters, _, taps) = x.shape, w.shape
+    y = MEMORY.empty((batch, filters, size - taps + 1), x.dtype)
+    kernel(blocks(y.size), BLOCK, (x, w, y, batch, channels, filters, size, taps))
+    return y
