@@ -18,10 +18,10 @@ from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.rig import GpuRig
 from kernels_cu.course.ladders import LADDERS, Definition
 from kernels_cu.course.machine import Machine
+from kernels_cu.course.recorded import FORMAT, VERSION
 from kernels_cu.course.stage import fingerprint
 from refconv.dtypes import Array
 
-FORMAT, VERSION = "refconv-ladders", 1
 _SAMPLES = {"forward": 32, "grad_weight": 3}
 
 
@@ -72,15 +72,8 @@ def _time(ladder: Definition, machine: Machine) -> dict[str, Any]:
     }
 
 
-def _copy_rate(machine: Machine, size: int) -> float:
-    """The bytes that a plain copy reads and writes in a second. It sets the memory floor."""
-    time = machine.microseconds(machine.empty(size, np.uint8).copy)
-    assert time is not None
-    return round(2 * size / time) * 1e6
-
-
 def record(
-    machine: Machine, versions: Mapping[str, str], ladders: Mapping[str, Definition], copy_bytes: int = 2**30
+    machine: Machine, versions: Mapping[str, str], ladders: Mapping[str, Definition]
 ) -> dict[str, Any]:
     """The contents of the file. Nothing is timed until every stage has been verified."""
     with machine:
@@ -92,7 +85,6 @@ def record(
             "date": datetime.date.today().isoformat(),
             "gpu": repr(machine),
             "versions": {"refconv": refconv.__version__, **versions},
-            "copy_bytes_per_second": _copy_rate(machine, copy_bytes),
             "ladders": {name: _time(ladder, machine) for name, ladder in ladders.items()},
         }
 

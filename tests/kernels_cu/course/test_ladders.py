@@ -1,13 +1,16 @@
-"""Every stage of the course's ladders is right, compiles for a GPU, and can be recorded."""
+"""Every stage of the course's ladders is right, compiles for a GPU, and has a recorded time."""
 
 import json
 
+import numpy as np
 import pytest
 
-from kernels_cu.course import Machine, record
+import kernels_cu
+from kernels_cu.course import Ladder, Machine, record, recorded
 from kernels_cu.course.ladders import LADDERS
-from kernels_cu.course.stage import compiled
+from kernels_cu.course.stage import Stage, compiled, fingerprint
 from refconv.testing import check
+from tests.libraries import ROOT, has_gpu
 
 STAGES = [
     pytest.param(ladder.op, stage, id=f"{name}-{stage.name}")
@@ -58,8 +61,115 @@ class Stopwatch(Machine):
 
 
 def test_recording_runs_every_stage_checked_on_partial_tiles(checked_cuda):
-    recording = json.loads(json.dumps(record.record(Stopwatch(), {}, SMALL, copy_bytes=64)))
+    recording = json.loads(json.dumps(record.record(Stopwatch(), {}, SMALL)))
     stages = [stage for ladder in recording["ladders"].values() for stage in ladder["stages"]]
     assert [stage["name"] for stage in stages] == [case.values[1].name for case in STAGES]
-    assert [stage["microseconds"] for stage in stages] == list(range(2, len(STAGES) + 2))
-    assert recording["copy_bytes_per_second"] == 128e6
+    assert [stage["microseconds"] for stage in stages] == list(range(1, len(STAGES) + 1))
+
+
+def test_a_wrong_stage_is_not_timed(cuda):
+    ladder, stopwatch = SMALL["depthwise_forward"], Stopwatch()
+    idle = Stage("idle", "", lambda stage, x, w: x)
+    with pytest.raises(AssertionError, match="idle disagrees"):
+        record.record(stopwatch, {}, {"broken": ladder._replace(stages=(idle, *ladder.stages))})
+    assert stopwatch.calls == 0
+
+
+def test_the_recorder_refuses_before_it_starts(tmp_path, capsys):
+    refusals = {tmp_path / "missing" / "times.json": "there is no folder"}
+    if not has_gpu():
+        refusals[tmp_path / "times.json"] = "finds no GPU"
+    for file, reason in refusals.items():
+        with pytest.raises(SystemExit):
+            record.main([str(file)])
+        assert reason in capsys.readouterr().err
+        assert not file.exists()
+
+
+@pytest.mark.parametrize("name", LADDERS)
+def test_the_recording_is_of_the_present_sources(name):
+    present = {stage.name: fingerprint(stage.source) for stage in Ladder(name).values()}
+    assert recorded.read(recorded.SHIPPED, name).source_hashes == present, (
+        "a stage has changed: on a GPU, run python -m kernels_cu.course.record kernels_cu/course/ladders.json"
+    )
+
+
+def test_only_a_change_of_code_changes_the_hash():
+    assert fingerprint("a = 1;  // one\n/* and\n*/ b=2;") == fingerprint("a=1; b = 2;")
+    assert fingerprint("a = 1;") != fingerprint("a = 2;")
+
+
+def test_version_1_is_still_read():
+    times = recorded.read(ROOT / "tests/data/ladders-v1.json", "depthwise_forward")
+    assert "H100" in times.gpu
+    assert times.x_shape == (8, 64, 32, 56, 56)
+    assert times.floor < times.microseconds["library"] < times.microseconds["naive"]
+
+
+def test_another_version_is_refused(tmp_path):
+    (file := tmp_path / "times.json").write_text('{"format": "refconv-ladders", "version": 2}')
+    with pytest.raises(ValueError, match="format and version"):
+        recorded.read(file, "depthwise_forward")
+
+
+@pytest.mark.parametrize("name", LADDERS)
+def test_the_plot_names_the_gpu_the_floor_and_each_stage(name):
+    plt = pytest.importorskip("matplotlib.pyplot", reason="Matplotlib comes with the course extra")
+    ladder = Ladder(name)
+    figure = ladder.plot()
+    (axes,) = figure.axes
+    assert recorded.read(recorded.SHIPPED, name).gpu in axes.get_title()
+    assert "memory floor" in figure.legends[0].get_texts()[0].get_text()
+    assert [label.get_text() for label in axes.get_yticklabels()] == list(ladder.recorded_microseconds)
+    plt.close(figure)
+
+
+def test_unknown_names_list_the_choices():
+    with pytest.raises(ValueError, match="depthwise_forward, depthwise_grad_weight"):
+        Ladder("forward")
+    with pytest.raises(KeyError, match="naive, coalesced"):
+        Ladder("depthwise_forward").plot("fastest")
+
+
+X, W = np.ones((1, 2, 3, 4, 6), np.float32), np.ones((2, 1, 3, 3, 3), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "error", "message"),
+    [
+        (X.astype(np.float64), W, TypeError, "x is float64"),
+        (X[0], W, ValueError, "x has shape"),
+        (X[:0], W, ValueError, "x has shape"),
+        (X[..., ::2], W, ValueError, "x is a strided view"),
+        (X, W[:1], ValueError, r"expected \(2, 1, 3, 3, 3\)"),
+    ],
+)
+def test_a_stage_refuses_arrays_that_it_would_misread(cuda, x, w, error, message):
+    with pytest.raises(error, match=message):
+        Ladder("depthwise_forward")["naive"](cuda.to_device(x), cuda.to_device(w))
+    assert not cuda.ran
+
+
+def test_each_stage_cuts_the_traffic_that_it_aims_at():
+    x, w = np.ones((1, 1, 8, 32, 32), np.float32), W[:1]
+
+    def count(ladder, second):
+        counts = {}
+        for name in list(ladder)[:-1]:
+            with kernels_cu.count_traffic() as counts[name]:
+                ladder[name](x, second)
+        return counts.values()
+
+    naive, coalesced, tile, sliding, no_barriers, patch = count(Ladder("depthwise_forward"), w)
+    assert coalesced.global_loads.sectors < naive.global_loads.sectors / 2
+    assert tile.global_loads.sectors < coalesced.global_loads.sectors / 2
+    assert tile.shared_loads.conflicts == 0
+    assert sliding.shared_loads.requests == tile.shared_loads.requests / 3
+    assert no_barriers.barriers == 0
+    assert patch.global_loads.requests < no_barriers.global_loads.requests / 2
+
+    atomics, registers, tree, shuffles, in_order = count(Ladder("depthwise_grad_weight"), x)
+    assert registers.global_atomics.bytes == atomics.global_atomics.bytes / 8
+    assert tree.global_atomics.bytes == registers.global_atomics.bytes / 256
+    assert shuffles.barriers == tree.barriers / (27 * 9)
+    assert in_order.global_atomics.requests == 0
