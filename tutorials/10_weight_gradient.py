@@ -1,0 +1,191 @@
+"""
+10. The weight gradient
+=======================
+
+**Goal:** add up the products of many thousands of threads, fast, and with the same bits every time.
+
+The forward pass had many short sums. The weight gradient has a few very long ones, which many threads must
+share. Such a shared sum is a *reduction*. The one idea of this lesson is to *add as much as you can close to
+the thread*: first in its registers, then in its warp, then in its block, and only then in global memory.
+"""
+
+# %%
+# Twenty-seven long sums
+# ----------------------
+# As in lesson 4, ``dy`` says how the loss changes with each output. A weight took part in every output of
+# its channel, so its gradient is a sum over all of them, in every image:
+#
+# .. math::
+#
+#    dw[c, \text{tap}] = \sum_{n} \sum_{o} dy[n, c, o] \cdot x[n, c, o + \text{tap} - 1]
+#
+# Here ``o`` and ``tap`` each stand for a plane, a row and a column. We can reuse the walk of lesson 9, with
+# ``behind``, ``here`` and ``ahead`` now holding three values of ``dy``. The new question is where the
+# products go.
+#
+# Atomics
+# -------
+# ``dw[tap] += product`` would be a race. It is a load, an addition and a store, so two threads can load the
+# same old value, and then one product is lost. ``atomicAdd`` is *atomic*: it does all three as one step that
+# no other thread can come between.
+
+from functools import partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import kernels_cu
+from kernels_cu.course import Ladder, Machine, show_diff, show_source
+from refconv.testing import assert_grad_weight
+
+ladder = Ladder("depthwise_grad_weight")
+show_source(ladder["atomics"].source)
+
+# %%
+# This is right, but additions to one address must take turns, and here every product stands in that queue.
+#
+# Sums in registers
+# -----------------
+# A thread needs nobody's permission to add up its own products. It can keep 27 running sums, and join the
+# queue only at the end of its walk.
+
+show_diff(ladder["atomics"].source, ladder["register_sums"].source, names=("atomics", "register_sums"))
+
+# %%
+# A tree in shared memory
+# -----------------------
+# Next, the 256 threads of a block combine their sums, so that only one of them has to queue. They do it as a
+# *tree*. The lower half of the threads each add a value from the upper half. Then a quarter do the same, and
+# so on, until after eight levels thread 0 has the total.
+#
+# The left panel shows a tree of eight threads. We will come to the right panel in a moment.
+
+figure, panels = plt.subplots(1, 2, figsize=(7, 3.8), layout="constrained", sharey=True)
+for axes, is_tree in zip(panels, (True, False)):
+    levels = [dict(enumerate([3, 1, 4, 1, 5, 9, 2, 6]))]
+    for level, distance in enumerate((4, 2, 1)):
+        above = levels[-1]
+        levels.append({t: above[t] + above[t ^ distance] for t in range(distance if is_tree else 8)})
+        for t in levels[-1]:
+            axes.plot([t, t, t ^ distance], [level, level + 1, level], color="grey", linewidth=1)
+    for level, values in enumerate(levels):
+        for t, value in values.items():
+            axes.plot(t, level, "o", markersize=19, color="#bcd9f2", markeredgecolor="black")
+            axes.text(t, level, value, ha="center", va="center", fontsize=10)
+    axes.set(title="tree" if is_tree else "shuffles", xlabel="thread", xticks=range(8), xlim=(-0.6, 7.6))
+panels[0].set_yticks(range(4), ["start", "distance 4", "distance 2", "distance 1"])
+panels[0].set(ylabel="values after each level", ylim=(3.4, -0.4))
+plt.show()
+
+# %%
+# Each level reads what other threads wrote in the level before, so each needs a barrier.
+
+show_diff(
+    ladder["register_sums"].source, ladder["shared_tree"].source, names=("register_sums", "shared_tree")
+)
+
+# %%
+# Warp shuffles
+# -------------
+# That is nine barriers for each of the 27 taps, with most threads idle in between. Inside a warp there is a
+# shorter way. A *shuffle* lets each thread read a register of another thread of its warp, with no memory and
+# no barrier.
+#
+# A thread's number in its warp, 0 to 31, is its *lane*. ``__shfl_xor_sync(0xffffffff, value, distance)``
+# returns the ``value`` of lane ``lane ^ distance``. The first argument has a bit for each lane that takes
+# part: here, all. So the lanes swap in pairs, as in the right panel above, and after five levels each has the
+# warp's total.
+#
+# Shared memory is left with one small job: to bring the block's eight warps together.
+
+show_diff(
+    ladder["shared_tree"].source, ladder["warp_shuffles"].source, names=("shared_tree", "warp_shuffles")
+)
+
+# %%
+# The same bits every time
+# ------------------------
+# One atomic is left for each block and tap. It costs little time, but it has another price. Blocks finish in
+# no fixed order, and a floating-point sum depends on its order, because each addition rounds. Here are the
+# same 100 shares, added in five orders.
+
+rng = np.random.default_rng(0)
+shares = rng.standard_normal(100, np.float32)
+for _ in range(5):
+    print(f"{np.cumsum(rng.permutation(shares))[-1]:.7f}")
+
+# %%
+# None of these is wrong. But training magnifies small differences, and a bug is hard to chase in a run that
+# you cannot repeat. A kernel that gives the same bits for the same input is *deterministic*.
+#
+# To get there, each block stores its totals in a place of its own, and a second kernel adds them in a fixed
+# order. Launches on one stream, the GPU's queue of work, run one after another, so the second kernel finds
+# every total written.
+
+show_diff(
+    ladder["warp_shuffles"].source, ladder["fixed_order"].source, names=("warp_shuffles", "fixed_order")
+)
+
+# %%
+# The library's kernel has this same plan: registers, shuffles, and partial sums in a fixed order. It adds the
+# patches, vectors and early loads of lesson 9.
+
+source = ladder["library"].source
+show_source(source[source.index("// Block (filter, piece, split)") :])
+
+# %%
+# Check it
+# --------
+# A plane of 17 by 19 fills one block and part of another, so the threads with no position are tested too.
+
+machine = Machine()
+x, dy = rng.standard_normal((2, 2, 2, 3, 17, 19), np.float32)
+for name, stage in ladder.items():
+    with machine:
+        dw = stage(machine.to_device(dy), machine.to_device(x))
+    error = assert_grad_weight(dw, dy, x, (2, 1, 3, 3, 3), padding=1, groups=2)
+    print(f"{name:>13} on {machine}: error {error:.2f} of the bound")
+
+# %%
+# Measure it
+# ----------
+# The counts show each stage trading one cost for a cheaper one. They are for one volume that fills one block.
+# Barriers and shuffles are counted once for each warp.
+
+x, dy = rng.standard_normal((2, 1, 1, 32, 16, 16), np.float32)
+print(f"{'':13}{'atomic adds':>13}{'shared loads':>14}{'barriers':>10}{'shuffles':>10}")
+for name in list(ladder)[:-1]:
+    with kernels_cu.count_traffic() as traffic:
+        ladder[name](dy, x)
+    atomics, loads = traffic.global_atomics.bytes // 4, traffic.shared_loads.bytes // 4
+    print(f"{name:>13}{atomics:13,}{loads:14,}{traffic.barriers:10,}{traffic.shuffles:10,}")
+
+# %%
+# The recorded times differ so much that the axis is logarithmic. If you have a GPU, the cell also times each
+# stage on it, and counts the different results in ten runs. (The emulator runs its blocks in order, so there
+# even atomics repeat.)
+
+ladder.plot()
+plt.show()
+
+if machine.is_gpu:
+    x, dy = map(machine.to_device, rng.standard_normal((2, 1, 64, 32, 56, 56), np.float32))
+    for name, stage in ladder.items():
+        time = machine.microseconds(partial(stage, dy, x))
+        results = {machine.to_host(stage(dy, x)).tobytes() for _ in range(10)}
+        print(f"{name:>13} on {machine}: {time:9,.0f} µs, distinct results: {len(results)}")
+
+# %%
+# On the recorded GPU, the two large gains came from shortening the queue of atomics. Shuffles then saved most
+# of the barriers.
+#
+# The fixed order is a little *slower* than the stage before it. So few atomics were left that removing them
+# saved next to nothing, and a second kernel has to be launched and to read the partial sums. That is the
+# price of repeatable bits, and the library chooses to pay it.
+#
+# What next
+# ---------
+# The order of a sum changed its last digits. Lesson 11 asks how large such rounding errors get, and why sums
+# need float32 even when the data has 16 bits.
+#
+# **Exercise:** ``warp_sum``. In a clone, ``python tutorials/exercises/check.py warp_sum`` checks your answer.
