@@ -26,12 +26,13 @@ _ELSEWHERE = "Without a GPU, call refconv, or run the kernels on the CPU inside 
 def _cupy() -> Any:
     try:
         import cupy
+        from cupy import __version__ as version  # A stray folder of that name has none.
     except ImportError as error:
         raise ImportError(
             f"kernels_cu needs CuPy to use a GPU. {nvrtc.INSTALL_HINT}. {_ELSEWHERE}"
         ) from error
-    if int(cupy.__version__.partition(".")[0]) < 14:
-        raise ImportError(f"kernels_cu needs CuPy 14 or later, and found {cupy.__version__}: upgrade it")
+    if int(version.partition(".")[0]) < 14:
+        raise ImportError(f"kernels_cu needs CuPy 14 or later, and found {version}: upgrade it")
     return cupy
 
 

@@ -39,6 +39,11 @@ def test_without_cupy_a_numpy_array_is_still_a_type_error(x):
     assert all(advice in message for advice in ("pip install", "emulate()"))
 
 
+def test_a_folder_named_cupy_is_not_cupy():
+    message = error_of("kernels_cu.conv([[1.0]], [[[1.0]]])", "types.ModuleType('cupy')")
+    assert message.startswith("ImportError kernels_cu needs CuPy to use a GPU")
+
+
 def test_an_old_cupy_is_named():
     message = error_of("kernels_cu.conv([[1.0]], [[[1.0]]])", "types.SimpleNamespace(__version__='13.6.0')")
     assert message.startswith("ImportError kernels_cu needs CuPy 14 or later, and found 13.6.0")
