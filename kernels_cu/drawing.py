@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from kernels_cu.runtime.emulator.tally import SECTOR_BYTES
+from kernels_cu.runtime.emulator.tally import SECTOR_BYTES, Layout
 from kernels_cu.touches import Plane, Selection
 
 _MAX_PANELS = 4
@@ -46,7 +46,7 @@ class _Panel:
         self.left = max(int(first.min()), 0)
         self.right = min(int(first.max()) + max(SECTOR_BYTES // itemsize, 1), plane.layout.shape[-1])
 
-    def address(self, rows: NDArray[np.int64], columns: NDArray[np.int64]) -> NDArray[np.int64]:
+    def address(self, rows: NDArray[np.int64] | np.integer, columns: NDArray[np.int64]) -> NDArray[np.int64]:
         return self.start + rows * self.row_stride + columns * self.column_stride
 
     def sectors(self) -> NDArray[np.int64]:
@@ -64,13 +64,70 @@ class _Panel:
         np.maximum.at(highest, cells, self.plane.threads)
         return lowest, highest
 
+    def label_axes(self, axes: Axes) -> None:
+        plane, rank = self.plane, len(self.plane.layout.shape)
+        index = ", ".join([*map(str, plane.leading), *[":"] * min(rank, 2)])
+        name = (
+            f"shared {plane.layout.name}"
+            if plane.is_shared and plane.layout.name.isidentifier()
+            else plane.layout.name
+        )
+        axes.set_title(
+            f"{name}[{index}] of shape {plane.layout.shape}" if rank else name, fontsize=9, loc="left"
+        )
+        axes.set_xlabel("column" if rank > 1 else "element", fontsize=9)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
+        if rank > 1:
+            axes.set_ylabel("row", fontsize=9)
+        else:
+            axes.set_yticks([])
+
+
+class _GatheredPanel(_Panel):
+    """One scattered request without the gaps: a row for each sector, or for each sweep of the banks."""
+
+    def __init__(self, panels: list[_Panel]) -> None:
+        plane = panels[0].plane
+        row_bytes = _BANKS * _BANK_BYTES if plane.is_shared else SECTOR_BYTES
+        cell_bytes = _BANK_BYTES if plane.is_shared else min(plane.layout.itemsize, SECTOR_BYTES)
+        addresses = np.concatenate([panel.address(panel.plane.rows, panel.plane.columns) for panel in panels])
+        threads = np.concatenate([panel.plane.threads for panel in panels])
+        lines, rows = np.unique(addresses // row_bytes, return_inverse=True)
+        shape = len(lines), row_bytes // cell_bytes
+        layout = Layout(plane.layout.name, shape, (row_bytes, cell_bytes), cell_bytes, 0)
+        super().__init__(
+            Plane(layout, plane.is_shared, (), rows, addresses % row_bytes // cell_bytes, threads), True
+        )
+        self.left, self.right, self.width = 0, shape[1], shape[1]
+        self.first_elements = (lines * row_bytes - plane.layout.start) // plane.layout.itemsize
+
+    def label_axes(self, axes: Axes) -> None:
+        axes.set_title(f"{self.plane.layout.name}, without the gaps", fontsize=9, loc="left")
+        axes.set_xticks(range(self.width))
+        axes.set_yticks(range(self.height), map(str, self.first_elements))
+        axes.set_xlabel("bank" if self.plane.is_shared else "element within the sector", fontsize=9)
+        axes.set_ylabel("flat index", fontsize=9)
+
+
+def _panels(selection: Selection) -> list[_Panel]:
+    if not selection.is_one_request:
+        return [_Panel(plane, False) for plane in selection.planes[:_MAX_PANELS]]
+    panels = [_Panel(plane, True) for plane in selection.planes]
+    fits = len(panels) <= _MAX_PANELS and min(_cell_size(panels)) >= _SMALLEST_LABELLED_CELL
+    return panels if fits else [_GatheredPanel(panels)]
+
+
+def _cell_size(panels: list[_Panel]) -> tuple[float, float]:
+    widest, rows = max(panel.width for panel in panels), sum(panel.height for panel in panels)
+    return min(_LARGEST_CELL, _WIDTH / widest), min(_LARGEST_CELL, _HEIGHT / rows)
+
 
 def draw(selection: Selection) -> Figure:
     """A panel for each of the first few planes, one above the other."""
-    panels = [_Panel(plane, selection.is_one_request) for plane in selection.planes[:_MAX_PANELS]]
+    panels = _panels(selection)
     widest, rows = max(panel.width for panel in panels), sum(panel.height for panel in panels)
-    cell_width = min(_LARGEST_CELL, _WIDTH / widest)
-    cell_height = min(_LARGEST_CELL, _HEIGHT / rows)
+    cell_width, cell_height = _cell_size(panels)
     cell = min(cell_width, cell_height)
     is_labelled = cell >= _SMALLEST_LABELLED_CELL
     if is_labelled:
@@ -108,7 +165,8 @@ def _title(selection: Selection) -> str:
     if selection.is_one_request and not planes[0].is_shared:
         count = len(np.unique(np.concatenate([_Panel(plane, True).sectors() for plane in planes])))
         title += f" ({count} sector{'s' * (count != 1)})"
-    return title + (f", in {_MAX_PANELS} of {len(planes)} planes" if len(planes) > _MAX_PANELS else "")
+    is_cut = len(planes) > _MAX_PANELS and not selection.is_one_request
+    return title + (f", in {_MAX_PANELS} of {len(planes)} planes" if is_cut else "")
 
 
 def _legend(selection: Selection, is_labelled: bool) -> str:
@@ -122,25 +180,11 @@ def _legend(selection: Selection, is_labelled: bool) -> str:
 
 
 def _draw_cells(axes: Axes, panel: _Panel, norm: Normalize) -> None:
-    plane, rank = panel.plane, len(panel.plane.layout.shape)
     extent = (panel.left - 0.5, panel.right - 0.5, panel.bottom - 0.5, panel.top - 0.5)
     lowest = np.ma.masked_equal(panel.thread_range()[0], _UNTOUCHED)
     axes.imshow(lowest, cmap=_COLOURS, norm=norm, extent=extent, aspect="auto", interpolation="nearest")
-    index = ", ".join([*map(str, plane.leading), *[":"] * min(rank, 2)])
-    name = (
-        f"shared {plane.layout.name}"
-        if plane.is_shared and plane.layout.name.isidentifier()
-        else plane.layout.name
-    )
-    axes.set_title(f"{name}[{index}] of shape {plane.layout.shape}" if rank else name, fontsize=9, loc="left")
-    axes.set_xlabel("column" if rank > 1 else "element", fontsize=9)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
+    panel.label_axes(axes)
     axes.tick_params(labelsize=8)
-    if rank > 1:
-        axes.set_ylabel("row", fontsize=9)
-    else:
-        axes.set_yticks([])
 
 
 def _label_cells(axes: Axes, panel: _Panel, points: float) -> None:

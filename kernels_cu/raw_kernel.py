@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kernels_cu import selection
 from kernels_cu.runtime.kernel import Dim3, Kernel, Launch
 from refconv import arguments
@@ -63,8 +65,8 @@ class RawKernel:
         Args:
             grid: The blocks, along up to three axes.
             block: The threads of each block, likewise.
-            args: An array for each pointer (None for null), and a number for each scalar. Numbers are
-                converted to the parameter's type, and an array of another dtype is refused.
+            args: A C-contiguous array for each pointer (None for null), and a number for each scalar.
+                Numbers are converted to the parameter's type, and an array of another dtype is refused.
             shared_mem: Bytes of dynamic shared memory for each block.
         """
         if not isinstance(args, (tuple, list)):
@@ -75,8 +77,14 @@ class RawKernel:
         launch = Launch(self._kernel, _dim3("grid", grid), _dim3("block", block), shared_bytes)
         backend = selection.backend_for(args)
         for index, value in enumerate(args):
-            if hasattr(type(value), "__cuda_array_interface__"):
+            if isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__"):
                 backend.array(f"argument {index}", value)
+                if not value.flags.c_contiguous:
+                    raise ValueError(
+                        f"{self._kernel.name}: argument {index} is not contiguous, and a kernel gets only a "
+                        "pointer, without the strides: pass ascontiguousarray(...), or the array that it is "
+                        "a view of"
+                    )
         backend.launch(launch, *args)
 
 
@@ -85,4 +93,5 @@ def _dim3(name: str, value: Any) -> Dim3:
     sizes = (sizes,) if isinstance(sizes, int) else sizes
     if not 1 <= len(sizes) <= 3 or not all(isinstance(size, int) for size in sizes):
         raise ValueError(f"{name} is {value!r}; expected one to three sizes")
-    return (*sizes, 1, 1)[:3]
+    padded = [*sizes, 1, 1]
+    return padded[0], padded[1], padded[2]

@@ -113,7 +113,8 @@ class Traffic:
             kind: Only the ``"loads"``, the ``"stores"`` or the ``"atomics"``.
             warp: Only this warp of the block. With ``request``, the default is warp 0.
             request: Only the warp's n-th request to that memory, counting as in a list. The picture then
-                outlines the sectors that it needs, or in shared memory gives each cell's bank.
+                outlines the sectors that it needs, or in shared memory gives each cell's bank. A request that
+                is too scattered to label is drawn with a row for each sector, or a column for each bank.
         """
         if not -self._launches <= launch < self._launches:
             raise IndexError(f"launch is {launch}, but count_traffic() has seen {self._launches} launches")

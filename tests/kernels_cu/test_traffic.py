@@ -101,7 +101,8 @@ def test_bank_conflicts(element, stride, conflicts):
 
 @pytest.mark.parametrize(("width", "conflicts"), [(32, 32 * 31), (33, 0)])
 def test_padding_a_tile_removes_the_conflicts_of_a_transpose(width, conflicts):
-    body = f"__shared__ float s[32][{width}]; s[t / 32][t % 32] = x[t]; __syncthreads(); y[t] = s[t % 32][t / 32];"
+    body = f"__shared__ float s[32][{width}]; s[t / 32][t % 32] = x[t];"
+    body += "__syncthreads(); y[t] = s[t % 32][t / 32];"
     traffic = count(body, block=1024)
     assert astuple(traffic.shared_stores) == (32, 4096, 0)
     assert astuple(traffic.shared_loads) == (32, 4096, conflicts)

@@ -37,26 +37,34 @@ _KERNEL_FLAGS = (
     # The same results on x86-64 and Arm.
     "-fsigned-char",
     "-ffp-contract=off",
-    # A large frame touches each of its pages in turn, so that it cannot step over the stack's guard.
-    "-fstack-check" if _IS_MACOS else "-fstack-clash-protection",
 )
 _FAST_FLAGS = ("-O1", "-fno-math-errno")
 # See engine/hooks.cpp. An optimiser would split vector accesses, and merge or drop others.
 _CHECK_FLAGS = ("-O0", "-gdwarf-4", "-g1", "-fsanitize=thread,alignment,integer-divide-by-zero")
 _GCC_CHECK_FLAGS = (
+    "-fsanitize=bounds-strict",
     "-fsanitize-coverage=trace-pc",
     "--param=tsan-instrument-func-entry-exit=0",
     # Otherwise a struct that goes straight from memory into a call, as in `f(x[i])`, is not seen.
     "-fno-elide-constructors",
 )
 _CLANG_CHECK_FLAGS = (
+    "-fsanitize=array-bounds",
     "-fsanitize-coverage=bb,no-prune,trace-pc",
     *("-mllvm", "-tsan-instrument-func-entry-exit=0"),
     *("-mllvm", "-tsan-instrument-memintrinsics=0"),  # clang_copies.py sees to these.
     *("-mllvm", "-tsan-instrument-read-before-write"),  # Otherwise `sum[i] += x` is only a write.
 )
-# A kernel finds the engine when it is loaded. Not reading libstdc++ makes linking several times faster.
-_LINK_FLAGS = ("-undefined", "dynamic_lookup") if _IS_MACOS else ("-nodefaultlibs", "-lm", "-lgcc")
+
+
+def _probe_flag() -> str:
+    """Makes a large frame touch each of its pages in turn, so that it cannot step over the stack's guard."""
+    return "-fstack-check" if _IS_MACOS else "-fstack-clash-protection"
+
+
+def _link_flags() -> tuple[str, ...]:
+    """A kernel finds the engine when it loads. Not reading libstdc++ makes linking several times faster."""
+    return ("-undefined", "dynamic_lookup") if _IS_MACOS else ("-nodefaultlibs", "-lm", "-lgcc")
 
 
 @dataclass(frozen=True)
@@ -151,13 +159,26 @@ def kernel_library(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -
             try:
                 _preprocess(compiler, kernel, arch, check, folder)
                 _compile(compiler, check, folder)
-                compiler.run("-shared", "unit.o", *_LINK_FLAGS, "-o", "unit.so", folder=folder)
+                compiler.run("-shared", "unit.o", *_link_flags(), "-o", "unit.so", folder=folder)
             except CompileError as error:
-                raise CompileError(f"cannot compile {kernel.entry} of {kernel.filename}: {error}") from None
+                log = _explain(kernel, str(error))
+                raise CompileError(f"cannot compile {kernel.entry} of {kernel.filename}: {log}") from None
             return (folder / "unit.so").read_bytes()
 
     inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "check": check}
     return disk.fetch({**_toolchain(compiler), **inputs}, build)
+
+
+def _explain(kernel: Kernel, log: str) -> str:
+    """A compiler's log without its mentions of ``unit.cpp``, which the kernel's author has never seen."""
+    log = re.sub(r"^In file included from unit\.cpp:\d+:\n", "", log, flags=re.MULTILINE)
+    first = re.search(r"^(\S+?):\d+:\d+: (?:fatal )?error: (.*)", log, re.MULTILINE)
+    if first and first[1] == "unit.cpp":
+        return (
+            f"the source has no single __global__ function {kernel.entry}. Check the spelling, and name a "
+            f"template with its arguments, as in '{kernel.name}<float>'. The compiler says: {first[2]}"
+        )
+    return log
 
 
 def _main_file(kernel: Kernel) -> str:
@@ -201,7 +222,7 @@ def _compile(compiler: Compiler, check: bool, folder: Path) -> None:
     else:
         flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_CLANG_CHECK_FLAGS]
         raw_ir = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
-        ir = compiler.run(*flags, *raw_ir, source, "-o", "-", folder=folder)
+        ir = compiler.run(*flags, _probe_flag(), *raw_ir, source, "-o", "-", folder=folder)
         source = "unit.ll"
         (folder / source).write_text(clang_copies.observe(ir), "utf-8")
-    compiler.run(*flags, "-c", source, "-o", "unit.o", folder=folder)
+    compiler.run(*flags, _probe_flag(), "-c", source, "-o", "unit.o", folder=folder)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/ucontext.h>
 
 #include <cstdarg>
 #include <cstdio>
@@ -38,8 +39,31 @@ void on_signal(int number, siginfo_t* details, void*) {
        launch.check ? "" : "; check=True may say where");
 }
 
-// Leaving at once could abandon a lock inside malloc, so the launch ends at the next safe point.
-void on_interrupt(int) { interrupted = true; }
+uintptr_t instruction_of(const ucontext_t& context) {
+#if defined(__APPLE__) && defined(__aarch64__)
+  return context.uc_mcontext->__ss.__pc;
+#elif defined(__APPLE__)
+  return context.uc_mcontext->__ss.__rip;
+#elif defined(__aarch64__)
+  return context.uc_mcontext.pc;
+#else
+  return context.uc_mcontext.gregs[REG_RIP];
+#endif
+}
+
+// Leaving just anywhere could abandon a lock inside malloc. A checked kernel stops itself at its next basic
+// block, and can then name the line. Failing that, it is safe to leave from the kernel's own code.
+void on_interrupt(int number, siginfo_t*, void* context) {
+  if (!pthread_equal(pthread_self(), launcher)) return void(pthread_kill(launcher, number));
+  const bool was_ignored = interrupted.exchange(true);
+  // A library's code lies between its start and its data.
+  const uintptr_t instruction = instruction_of(*static_cast<ucontext_t*>(context));
+  const bool is_in_kernel =
+      instruction >= uintptr_t(kernel_library) && instruction < uintptr_t(launch.module);
+  if (is_in_kernel && (was_ignored || !launch.check)) {
+    fail("interrupted: %s was still running", name_of_block().chars);
+  }
+}
 
 void install_handlers() {
   // The handler needs a stack of its own, as the fault may be that a fiber's is full.
@@ -54,8 +78,7 @@ void install_handlers() {
   for (int number : kFatalSignals) sigaction(number, &action, &outer_actions[number]);
   interrupted = false;
   if (!launch.interruptible) return;
-  action = {};
-  action.sa_handler = on_interrupt;
+  action.sa_sigaction = on_interrupt;
   sigaction(SIGINT, &action, &outer_actions[SIGINT]);
 }
 
@@ -76,7 +99,7 @@ const char* library_holding(const void* address) {
 
 const char* catch_faults(void (*body)()) {
   launcher = pthread_self();
-  kernel_library = launch.check ? library_holding(launch.module) : nullptr;
+  kernel_library = library_holding(launch.module);
   message[0] = '\0';
   install_handlers();
   if (sigsetjmp(escape, /*savemask=*/1) == 0) body();

@@ -91,11 +91,14 @@ Fiber* free_fibers = nullptr;
 
 Fiber* Fiber::create() {
   static size_t created = 0;
-  void* pages = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
-  if (pages == MAP_FAILED || mprotect(pages, kGuardBytes, PROT_NONE) != 0) return nullptr;
+  // The guard below stops an overflow, and the one above an index that runs off a local array.
+  void* pages =
+      mmap(nullptr, kStackBytes + 2 * kGuardBytes, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) return nullptr;
+  char* bottom = static_cast<char*>(pages) + kGuardBytes;
+  if (mprotect(bottom, kStackBytes, PROT_READ | PROT_WRITE) != 0) return nullptr;
   Fiber* fiber = new Fiber();
-  fiber->bottom_ = static_cast<char*>(pages) + kGuardBytes;
+  fiber->bottom_ = bottom;
   fiber->top_ = fiber->bottom_ + kStackBytes - created++ % kStaggerSteps * kStaggerBytes;
   return fiber;
 }

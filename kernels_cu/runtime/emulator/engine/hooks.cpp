@@ -1,11 +1,12 @@
 // How the engine gets to see a kernel's memory accesses.
 //
 // A checked kernel is compiled with -fsanitize=thread, which puts a call before every load and store, and
-// with -fsanitize=alignment,integer-divide-by-zero, which call out when their tests fail. The sanitizers' own
-// libraries are not linked. The functions here take their place.
+// with the sanitizers for alignment, array bounds and division, which call out when their tests fail. The
+// sanitizers' own libraries are not linked. The functions here take their place.
 #include <cstring>
 
 #include "checker.h"
+#include "indices.h"
 #include "launch.h"
 #include "progress.h"
 #include "scheduler.h"
@@ -68,7 +69,13 @@ EMULATOR_EXPORT void __ubsan_handle_divrem_overflow(void*, void*, void*) {
   fail_here("division by zero", text("divides an integer by 0"));
 }
 
-// -fsanitize-coverage=trace-pc puts this at the start of every basic block, so no loop goes round without it.
+EMULATOR_EXPORT void __ubsan_handle_out_of_bounds(void* subscript, void* index) {
+  if (!is_checking()) return;
+  REMEMBER_CALLER();
+  report_bad_index(*static_cast<Subscript*>(subscript), uintptr_t(index));
+}
+
+// -fsanitize-coverage=trace-pc puts this at the start of every basic block.
 EMULATOR_EXPORT void __sanitizer_cov_trace_pc() {
   if (!is_checking()) return;
   REMEMBER_CALLER();

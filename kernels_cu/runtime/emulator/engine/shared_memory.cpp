@@ -56,10 +56,13 @@ void poison_shared_memory() {
   for (const SharedArray& array : *static_arrays) memset(array.begin, kPoison, array.bytes);
 }
 
-const SharedArray* shared_array_near(const char* address) {
-  const size_t slot = (uintptr_t(address) - uintptr_t(slots)) / kSlotBytes;
+const SharedArray* shared_array_in(size_t slot) {
   if (slot > static_arrays->size()) return nullptr;
   return slot == 0 ? &dynamic_array : &(*static_arrays)[slot - 1];
+}
+
+const SharedArray* shared_array_near(const char* address) {
+  return shared_array_in((uintptr_t(address) - uintptr_t(slots)) / kSlotBytes);
 }
 
 // A variable in a function is declared when a thread first reaches it, and one outside when its library
@@ -77,8 +80,8 @@ EMULATOR_EXPORT void* emulator_static_shared(const Module* module, const char* n
   return begin;
 }
 
-// The last launch's array in a slot, or null after the last one.
-EMULATOR_EXPORT const SharedArray* emulator_shared_array(int slot) { return shared_array_near(slots[slot]); }
+// For Python, after a launch.
+EMULATOR_EXPORT const SharedArray* emulator_shared_array(int slot) { return shared_array_in(slot); }
 
 EMULATOR_EXPORT void* emulator_dynamic_shared() { return dynamic_array.begin; }
 

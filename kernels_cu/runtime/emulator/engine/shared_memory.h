@@ -21,6 +21,9 @@ void open_shared_memory();
 // Forgets what the previous block wrote.
 void poison_shared_memory();
 
+// The array in a slot, or null after the last one. Slot 0 is dynamic shared memory.
+const SharedArray* shared_array_in(size_t slot);
+
 // The array that `address` lies in or near, or null.
 const SharedArray* shared_array_near(const char* address);
 

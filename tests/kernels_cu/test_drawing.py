@@ -1,0 +1,74 @@
+"""The pictures of who touched what, read back from their labels."""
+
+import numpy as np
+import pytest
+
+import kernels_cu
+
+plt = pytest.importorskip("matplotlib.pyplot", reason="drawing needs matplotlib")
+
+CODE = """__global__ void k(const float* x, int step) {
+  __shared__ float tile[4][8];
+  const int t = threadIdx.x;
+  for (int i = 0; i < 2; ++i) if (t + i > 0) tile[t / 8][t % 8] = x[blockIdx.y * 256 + i * 16 + t * step];
+}"""
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def count(step=1, threads=3):
+    with kernels_cu.count_traffic() as traffic:
+        kernels_cu.RawKernel(CODE, "k")((1, 2), threads, (np.zeros((40, 16, 16), np.float32), step))
+    return traffic
+
+
+def labels(figure):
+    """By (row, column)."""
+    return {text.get_position()[::-1]: text.get_text() for text in figure.axes[0].texts}
+
+
+def test_a_block_is_drawn_in_the_last_two_axes():
+    figure = count().draw(block=(0, 1))
+    assert labels(figure) == {(0, 1): "1", (0, 2): "2", (1, 0): "0", (1, 1): "1", (1, 2): "2"}
+    assert figure.axes[0].get_title("left").startswith("argument 0[1, :, :]")
+    assert (figure.axes[0].get_ylabel(), figure.axes[0].get_xlabel()) == ("row", "column")
+
+
+def test_requests_are_numbered_in_program_order_although_lane_0_skips_the_first():
+    figure = count(step=4).draw(request=0)
+    assert labels(figure) == {(0, 4): "1", (0, 8): "2"}
+    assert [(box.get_x(), box.get_width()) for box in figure.axes[0].patches] == [(-0.5, 8), (7.5, 8)]
+
+
+def test_a_scattered_request_gets_a_row_for_each_sector():
+    figure = count(step=257, threads=32).draw(request=-1)
+    assert labels(figure) == {(t, t % 8): str(t) for t in range(32)}
+    assert "(32 sectors)" in figure.get_suptitle()
+
+
+@pytest.mark.parametrize("argument", ["shared", "tile"])
+def test_shared_memory_has_its_declared_shape_and_its_banks(argument):
+    assert labels(count(threads=10).draw(argument, request=1))[1, 1] == "9\nb9"
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"argument": 1}, ValueError, "expected one of 0, 'shared', 'tile'"),
+        ({"launch": 1}, IndexError, "has seen 1"),
+        ({"block": 2}, IndexError, "the grid is"),
+        ({"block": (1, 0)}, IndexError, "the grid is"),
+        ({"request": 2}, IndexError, "made 2"),
+        ({"kind": "reads"}, ValueError, "expected one of 'loads'"),
+        ({"kind": "stores"}, ValueError, "made no stores"),
+        ({"warp": 1}, ValueError, "warp 1 made no accesses"),
+    ],
+)
+def test_what_cannot_be_drawn_says_why(options, error, message):
+    with pytest.raises(error, match=message):
+        count().draw(**options)
