@@ -22,7 +22,7 @@ extensions = [
     "recorded_results",
     "cpu_benchmark",
 ]
-exclude_patterns = ["_build", "_generated"]
+exclude_patterns = ["_build", "_generated", "results"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 

@@ -115,7 +115,7 @@ def test_cudnn(op, dtype, route):
             except AssertionError:
                 kernels = kernels_behind(lambda case=case: case.run(fn, to_device))
                 if dtype in SIXTEEN_BIT and re.search(
-                    "conv_depthwise3d_cuda_backward_weight|dgrad_engine", kernels
+                    "conv_depthwise3d_cuda_backward_weight|dgrad2d_alg1", kernels
                 ):
                     case.verify(result, accumulate=dtype)
                 else:
