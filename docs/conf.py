@@ -23,7 +23,7 @@ extensions = [
     "cpu_benchmark",
 ]
 exclude_patterns = ["_build", "_generated", "results"]
-myst_enable_extensions = ["colon_fence", "dollarmath"]
+myst_enable_extensions = ["colon_fence"]
 myst_heading_anchors = 3
 
 autodoc_member_order = "bysource"

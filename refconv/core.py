@@ -32,9 +32,13 @@ class Gradients(NamedTuple):
     """What a pullback returns: one gradient for each operand, or None where there was no operand."""
 
     x: Any
+    """Shaped like x."""
     w: Any
+    """Shaped like w."""
     bias: Any
+    """``(K,)``, or None."""
     residual: Any
+    """Shaped like y, or None."""
 
 
 Pullback: TypeAlias = Callable[[Any], Gradients]

@@ -15,9 +15,9 @@ the thread*: first in its registers, then in its warp, then in its block, and on
 # As in lesson 4, ``dy`` says how the loss changes with each output. A weight took part in every output of
 # its channel, so its gradient is a sum over all of them, in every image:
 #
-# .. math::
+# .. code-block:: text
 #
-#    dw[c, \text{tap}] = \sum_{n} \sum_{o} dy[n, c, o] \cdot x[n, c, o + \text{tap} - 1]
+#    dw[c, tap] = sum over n and o of  dy[n, c, o] * x[n, c, o + tap - 1]
 #
 # Here ``o`` and ``tap`` each stand for a plane, a row and a column. We can reuse the walk of lesson 9, with
 # ``behind``, ``here`` and ``ahead`` now holding three values of ``dy``. The new question is where the
@@ -131,7 +131,7 @@ show_diff(
 # patches, vectors and early loads of lesson 9.
 
 source = ladder["library"].source
-show_source(source[source.index("// Block (filter, piece, split)") :])
+show_source(source[source.index("// Block (") :])
 
 # %%
 # Check it

@@ -92,7 +92,7 @@ class Case:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keyword arguments: the geometry, and any ``padding_mode`` or ``output_padding``."""
+        """The keywords, which are the geometry and any ``padding_mode`` or ``output_padding``."""
         names = [
             *GEOMETRY,
             *["padding_mode"] * (self.padding_mode != "zeros"),

@@ -16,7 +16,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 LESSONS = sorted((ROOT / "tutorials").glob("[0-9][0-9]_*.py"))
 PACKAGES = ("refconv", "kernels_cu")
-IMPORTABLE = {*PACKAGES, "numpy", "scipy", "matplotlib", "ml_dtypes", *sys.stdlib_module_names}
+# CuPy is imported only where there is a GPU.
+IMPORTABLE = {*PACKAGES, "cupy", "numpy", "scipy", "matplotlib", "ml_dtypes", *sys.stdlib_module_names}
 
 # Cells run one by one, and have no file: `__file__` is missing, as it is in Jupyter. IPython keeps their
 # text in `linecache` for `inspect`, and so does this.
