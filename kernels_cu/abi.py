@@ -74,5 +74,10 @@ def divisor(value: int) -> tuple[int, int, int]:
     return value, reciprocal - (reciprocal >> 31 << 32), shift
 
 
+def int64_words(value: int) -> list[int]:
+    """An ``Int64`` field of a struct of 32-bit words. It must start on an even word."""
+    return np.array([value], np.int64).view(np.int32).tolist()
+
+
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)

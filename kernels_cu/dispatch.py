@@ -30,13 +30,11 @@ def _automatic(op: str, problem: ConvProblem, dtype: DType, channels_last: bool)
     """The algorithm for ``"auto"``, and why."""
     if not problem.is_depthwise:
         return "direct", "the problem is not depthwise"
-    if channels_last:
-        return "direct", "it reads channels-last memory without a copy"
     if refusal := sliding_window.refusal(op, problem, dtype):
         return "direct", f"sliding_window does not apply: {refusal}"
-    if not sliding_window.fits_registers(op, problem, dtype):
+    if not sliding_window.fits_registers(op, problem, dtype, channels_last):
         return "direct", "the filter's window does not fit a thread's registers"
-    return "sliding_window", "the problem is depthwise and channels-first, and its window fits in registers"
+    return "sliding_window", "the problem is depthwise, and its window fits in registers"
 
 
 def applicable(op: str, problem: ConvProblem, dtype: DType) -> list[str]:
@@ -85,8 +83,7 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
     _check_limits(call.problem)
     pads = call.problem.padding_mode != "zeros" and max(map(max, call.problem.padding)) > 0
     problem = call.problem.after_padding() if pads else call.problem
-    assert given[0] is not None
-    channels_last = is_channels_last(shapes(op, call.problem)[0], given[0].strides)
+    channels_last = _is_channels_last(call, given)
     if call.algorithm == "auto":
         name, reason = _automatic(op, problem, dtype, channels_last)
     else:
@@ -94,7 +91,12 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
     algorithm = ALGORITHMS[name]
 
     def stand_in(
-        array: Placement | None, shape: Shape, wanted: DType, any_strides: bool, padded: bool
+        array: Placement | None,
+        shape: Shape,
+        wanted: DType,
+        any_strides: bool,
+        padded: bool,
+        last: bool = False,
     ) -> Copy | None:
         if array is None or 0 in shape:
             return None
@@ -102,11 +104,11 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
             not padded
             and array.dtype == wanted
             and array.is_aligned(shape)
-            and (any_strides or array.is_contiguous(shape))
+            and (any_strides or array.is_contiguous(shape, last))
         ):
             return None
         memory.require_fits("a copy that this call needs", shape, wanted, device.memory_bytes)
-        return Copy(shape, wanted, any_strides and channels_last, padded)
+        return Copy(shape, wanted, last, padded)
 
     def addend_dtype(array: Placement | None) -> DType:
         return dtype if array is not None and array.dtype == dtype else abi.accumulator(dtype)
@@ -114,22 +116,42 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
     first, second, result = shapes(op, problem)
     strided, folds = algorithm.ANY_STRIDES, pads and op == "grad_input"
     copies = (
-        stand_in(given[0], first, dtype, strided, pads and op == "forward"),
-        stand_in(given[1], second, dtype, strided, pads and op == "grad_weight"),
+        stand_in(given[0], first, dtype, strided, pads and op == "forward", channels_last),
+        stand_in(
+            given[1],
+            second,
+            dtype,
+            strided,
+            pads and op == "grad_weight",
+            channels_last and (strided or op == "grad_weight"),
+        ),
         stand_in(
             given[2],
             result,
             abi.accumulator(dtype) if folds else call.dtype,
             strided and op != "grad_weight",
             folds,
+            channels_last and op != "grad_weight",
         ),
         stand_in(given[3], result[1:2], addend_dtype(given[3]), False, False),
-        stand_in(given[4], result, addend_dtype(given[4]), strided, False),
+        stand_in(given[4], result, addend_dtype(given[4]), strided, False, channels_last),
     )
     placed = [Placement.dense(*copy[:3]) if copy else array for copy, array in zip(copies, given)]
-    task = Task(op, problem, *placed, call.activation, device)  # type: ignore[arg-type, call-arg]
+    task = Task(op, problem, *placed, call.activation, device, channels_last)  # type: ignore[arg-type, call-arg]
     schedule = algorithm.schedule(task) if problem.batch else _for_empty_batch(task)
     return Plan(name, reason, schedule, copies if any(copies) else None)
+
+
+def _is_channels_last(call: Call, given: tuple[Placement | None, ...]) -> bool:
+    """The first operand sets the layout. If it is dense in both, as with one channel, the other data does."""
+    sizes = shapes(call.op, call.problem)
+    other = 1 if call.op == "grad_weight" else 2
+    first, second = given[0], given[other]
+    assert first is not None
+    assert second is not None
+    if first.is_contiguous(sizes[0]) and first.is_contiguous(sizes[0], channels_last=True):
+        return is_channels_last(sizes[other], second.strides)
+    return is_channels_last(sizes[0], first.strides)
 
 
 def _check_limits(problem: ConvProblem) -> None:

@@ -37,8 +37,8 @@ class Placement(NamedTuple):
         steps = (stride for size, stride in zip(shape, self.strides) if size > 1)
         return all(step % self.dtype.itemsize == 0 for step in (self.offset, *steps))
 
-    def is_contiguous(self, shape: Shape) -> bool:
-        dense = Placement.dense(shape, self.dtype).strides
+    def is_contiguous(self, shape: Shape, channels_last: bool = False) -> bool:
+        dense = Placement.dense(shape, self.dtype, channels_last).strides
         return all(size <= 1 or own == other for size, own, other in zip(shape, self.strides, dense))
 
     def element_strides(self, shape: Shape) -> tuple[int, ...]:

@@ -14,7 +14,10 @@
 // the rim that they share comes from the L1 cache, and there is no shared memory and no barrier. The
 // next plane is already on its way while this one is multiplied.
 //
-// A 2D problem walks down its rows, as planes of height 1. A 1D problem has a single plane.
+// A 2D problem walks down its rows, as planes of height 1. A 1D problem walks through the batch.
+//
+// With channels last, the same walk is given a Bundle of neighbouring channels as its element type, and
+// neighbouring threads own neighbouring bundles. A 1D problem then walks along its length.
 #include "epilogue.cuh"
 #include "reduce.cuh"
 #include "walk.cuh"
@@ -41,13 +44,22 @@ constexpr int kWalkThreads = 128;
 // A small filter is held in registers. A large one is read through the cache at each use.
 template <typename T, int kTaps, bool kInRegisters>
 struct Filter {
+  static_assert(kInRegisters || kChannelsIn<T> == 1, "only registers can hold the weights in bundles");
   const T* address;
   Accumulator<T> held[kInRegisters ? kTaps : 1];
 
   __device__ __forceinline__ explicit Filter(const T* address) : address(address) {
     if constexpr (kInRegisters) {
 #pragma unroll
-      for (int tap = 0; tap < kTaps; ++tap) held[tap] = convert<Accumulator<T>>(address[tap]);
+      for (int i = 0; i < kTaps; ++i) {
+        // A bundle's filters lie one after another. They are loaded in wide pieces, and sorted by tap here.
+        Accumulator<T> piece = convert<Accumulator<T>>(address[i]);
+#pragma unroll
+        for (int j = 0; j < kChannelsIn<T>; ++j) {
+          const int weight = i * kChannelsIn<T> + j;
+          channel_of(held[weight % kTaps], weight / kTaps) = channel_of(piece, j);
+        }
+      }
     }
   }
 
@@ -79,38 +91,43 @@ struct Writer {
   Out* corner;  // of the patch in slot 0
   Patch slots[Walk::kSlots];
 
-  __device__ __forceinline__ Writer(Out* result, const Epilogue<T>& epilogue, unsigned channel,
-                                    const Walker<TileType>& walker, const Geometry& g)
-      : epilogue(epilogue), bias(epilogue.start(channel)), inside(walker.result, g.result), result(result) {
+  __device__ __forceinline__ Writer(Out* result, const Epilogue<T>& epilogue, const Walker<TileType>& walker,
+                                    const Geometry& g)
+      : epilogue(epilogue),
+        bias(epilogue.start(walker.channel)),
+        inside(walker.result, g.result),
+        result(result) {
     const Corner at = {walker.result.plane - Walk::kLag * Walk::kWrites, walker.result.row,
                        walker.result.column};
-    corner = result + walker.volume * g.result.size() + g.result.offset(at);
+    corner = result + g.result.offset(walker.image, walker.channel, at);
     shift_slots<Walk::kSlots>(slots, bias);
   }
 
   // Stores the planes that `step` has completed, and frees their slots.
   __device__ __forceinline__ void complete(const Walker<TileType>& walker, int step, const Geometry& g) {
 #pragma unroll
-    for (int slot = 0; slot < Walk::kWrites; ++slot, corner += g.result.plane()) {
+    for (int slot = 0; slot < Walk::kWrites; ++slot, corner += g.result.plane_stride) {
       const int plane = walker.result.plane + (step - Walk::kLag) * Walk::kWrites + slot;
       const bool exists = Walk::kWrites == 1 || within(plane, g.result.depth);
-      if (step >= Walk::kLag && exists) store(slots[slot], corner, g.result.width);
+      if (step >= Walk::kLag && exists) store(slots[slot], corner, g.result);
     }
     shift_slots<Walk::kWrites>(slots, bias);
   }
 
-  __device__ __forceinline__ void store(Patch& patch, Out* row, int width) const {
+  __device__ __forceinline__ void store(Patch& patch, Out* row, const Volume& volume) const {
     constexpr int kVector = TileType::kResultVector;
 #pragma unroll
-    for (int i = 0; i < TileType::Rows::kLength; ++i, row += width) {
+    for (int i = 0; i < TileType::Rows::kLength; ++i, row += volume.row_stride) {
 #pragma unroll
       for (int j = 0; j < TileType::Columns::kLength; j += kVector) {
         if (!inside.has(i, j)) continue;
+        Out* address = row + volume.columns<TileType::kChannelsLast>(j);
         if constexpr (kFinish) {
 #pragma unroll
-          for (int k = j; k < j + kVector; ++k) patch[i][k] = epilogue.finish(patch[i][k], row + k - result);
+          for (int k = 0; k < kVector; ++k)
+            patch[i][j + k] = epilogue.finish(patch[i][j + k], address + k - result);
         }
-        store_vector<kVector>(row + j, &patch[i][j]);
+        store_vector<kVector>(address, &patch[i][j]);
       }
     }
   }
@@ -133,8 +150,8 @@ __device__ __forceinline__ void walk(const Walker<TileType>& walker, const Geome
 #pragma unroll 1
     for (int channel = 0; channel < filters; ++channel) {
       const bool is_last = channel + 1 == filters;
-      reader.corner +=
-          is_last ? Walk::kReads * g.source.plane() - channel * g.source.size() : g.source.size();
+      reader.corner += is_last ? Walk::kReads * g.source.plane_stride - channel * g.source.channel_stride
+                               : g.source.channel_stride;
 #pragma unroll
       for (int read = 0; read < Walk::kReads; ++read) {
         typename Reader<TileType, T>::Window::Values values;
@@ -158,18 +175,28 @@ __device__ __forceinline__ void walk(const Walker<TileType>& walker, const Geome
   for (; step < walker.count + Walk::kLag; ++step) writer.complete(walker, step, g);
 }
 
+template <typename TileType, typename T>
+__device__ __forceinline__ auto* in_bundles(T* array) {
+  return reinterpret_cast<Bundled<T, TileType::kBundle>*>(array);
+}
+template <typename TileType, typename T>
+__device__ __forceinline__ auto* in_bundles(const T* array) {
+  return reinterpret_cast<const Bundled<T, TileType::kBundle>*>(array);
+}
+
 template <typename T, typename Out, typename TileType, bool kFilterInRegisters, bool kFinish>
 __global__ void __launch_bounds__(kWalkThreads)
     sliding_window_forward(const T* __restrict__ x, const T* __restrict__ w, Out* __restrict__ y,
                            const void* bias, const void* residual, EpilogueFlags flags, Geometry g) {
+  using Element = Bundled<T, TileType::kBundle>;
   const int number = global_thread<int>();
   if (number >= g.walks) return;
-  const Walker<TileType> walker(number, g);
-  Reader<TileType, T> reader(x + g.multiplier.divide(walker.volume) * g.source.size(), walker, g);
-  unsigned image = walker.volume;
-  const unsigned channel = peel(image, g.result_channels);
-  const Filter<T, TileType::kTaps, kFilterInRegisters> filter(w + Int64{channel} * TileType::kTaps);
-  Writer<TileType, T, Out, kFinish> writer(y, {bias, residual, flags}, channel, walker, g);
+  const auto walker = Walker<TileType>::among_all(number, g);
+  Reader<TileType, Element> reader(in_bundles<TileType>(x), g.multiplier.divide(walker.channel), walker, g);
+  const Filter<Element, TileType::kTaps, kFilterInRegisters> filter(in_bundles<TileType>(w) +
+                                                                    Int64{walker.channel} * TileType::kTaps);
+  Writer<TileType, Element, Bundled<Out, TileType::kBundle>, kFinish> writer(
+      in_bundles<TileType>(y), {bias, residual, flags}, walker, g);
   walk<false>(walker, g, reader, filter, 1, writer);
 }
 
@@ -179,14 +206,16 @@ template <typename T, typename Out, typename TileType, bool kFilterInRegisters, 
 __global__ void __launch_bounds__(kWalkThreads)
     sliding_window_grad_input(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
                               const void* bias, const void* residual, EpilogueFlags flags, Geometry g) {
+  using Element = Bundled<T, TileType::kBundle>;
   const int number = global_thread<int>(), filters = kFilterInRegisters ? 1 : g.multiplier.value;
   if (number >= g.walks) return;
-  const Walker<TileType> walker(number, g);
-  Reader<TileType, T> reader(dy + walker.volume * g.source.size() * filters, walker, g);
-  unsigned image = walker.volume;
-  const unsigned channel = peel(image, g.result_channels);
-  const Filter<T, TileType::kTaps, kFilterInRegisters> filter(w + Int64{channel} * filters * TileType::kTaps);
-  Writer<TileType, T, Out, kFinish> writer(dx, {bias, residual, flags}, channel, walker, g);
+  const auto walker = Walker<TileType>::among_all(number, g);
+  const unsigned first_filter = walker.channel * filters;
+  Reader<TileType, Element> reader(in_bundles<TileType>(dy), first_filter, walker, g);
+  const Filter<Element, TileType::kTaps, kFilterInRegisters> filter(in_bundles<TileType>(w) +
+                                                                    Int64{first_filter} * TileType::kTaps);
+  Writer<TileType, Element, Bundled<Out, TileType::kBundle>, kFinish> writer(
+      in_bundles<TileType>(dx), {bias, residual, flags}, walker, g);
   // Beyond the ends of dy there are no products at all, so an Inf weight must not make a NaN there.
   if (filter.is_surely_finite()) {
     walk<false>(walker, g, reader, filter, filters, writer);
@@ -207,6 +236,7 @@ struct Pieces {
   Corner taps;                    // of the whole filter
   Divisor columns, rows, planes;  // the pieces along each axis
   Divisor splits;                 // the blocks for each piece
+  Divisor members;                // the channels that share a block: 1 with channels first
 };
 
 template <typename TileType, typename T>
@@ -215,14 +245,14 @@ __device__ __forceinline__ void add_walk(const Walker<TileType>& walker, const G
   using Walk = typename TileType::Walk;
   using Gradient = typename TileType::template ResultWindow<T>;
 
-  Reader<TileType, T> reader(x, walker, g);
+  Reader<TileType, T> reader(x, g.multiplier.divide(walker.channel), walker, g);
   const typename Gradient::Inside inside(walker.result, g.result);
   Gradient newest;
-  dy += g.result.offset(walker.result);
-  newest.load(dy, g.result.width, inside);
+  dy += g.result.offset(walker.image, walker.channel, walker.result);
+  newest.load(dy, g.result, inside);
   const auto prefetch_dy = [&](int step, int ahead) {
-    const T* plane = dy + Int64{ahead} * g.result.plane();
-    Gradient::prefetch(plane, g.result.width, inside.only_if(step + ahead < walker.count));
+    const T* plane = dy + Int64{ahead} * g.result.plane_stride;
+    Gradient::prefetch(plane, g.result, inside.only_if(step + ahead < walker.count));
   };
 #pragma unroll
   for (int ahead = 1; ahead <= kPrefetchSteps; ++ahead) prefetch_dy(0, ahead);
@@ -232,11 +262,11 @@ __device__ __forceinline__ void add_walk(const Walker<TileType>& walker, const G
   for (int step = 0; step < walker.stop; ++step) {
     shift_slots<1>(slots, Accumulator<T>{});
     newest.widen(slots[Walk::kLag]);
-    dy += g.result.plane();
-    newest.load(dy, g.result.width, inside.only_if(step + 1 < walker.count));
+    dy += g.result.plane_stride;
+    newest.load(dy, g.result, inside.only_if(step + 1 < walker.count));
     prefetch_dy(step + 1, kPrefetchSteps);
     if (step < walker.first) continue;
-    reader.corner += Walk::kReads * g.source.plane();
+    reader.corner += Walk::kReads * g.source.plane_stride;
 #pragma unroll
     for (int read = 0; read < Walk::kReads; ++read) {
       typename Reader<TileType, T>::Window::Values values;
@@ -258,7 +288,8 @@ __device__ __forceinline__ void add_walk(const Walker<TileType>& walker, const G
   }
 }
 
-// Block (filter, piece, split): its threads stride over the walks of that filter's channel.
+// Block (channels, split, piece): its threads stride over the walks of one channel or, with channels last,
+// of several neighbouring ones, so that a warp's loads still lie side by side.
 template <typename T, typename Out, typename TileType>
 __global__ void __launch_bounds__(kMaxReducingWarps* kWarpSize)
     sliding_window_grad_weight(const T* __restrict__ dy, const T* __restrict__ x, Accumulator<T>* partials,
@@ -266,31 +297,44 @@ __global__ void __launch_bounds__(kMaxReducingWarps* kWarpSize)
   using Walk = typename TileType::Walk;
   using Rows = typename TileType::Rows;
   using Columns = typename TileType::Columns;
+  using Sum = Accumulator<Bundled<T, TileType::kBundle>>;
 
-  unsigned filter = blockIdx.x;
+  unsigned block = blockIdx.x, thread = threadIdx.x;
   Corner first_tap;
-  first_tap.column = peel(filter, pieces.columns) * Columns::kTaps;
-  first_tap.row = peel(filter, pieces.rows) * Rows::kTaps;
-  first_tap.plane = peel(filter, pieces.planes) * Walk::kTaps;
-  const int split = peel(filter, pieces.splits), splits = pieces.splits.value, threads = blockDim.x;
+  first_tap.column = peel(block, pieces.columns) * Columns::kTaps;
+  first_tap.row = peel(block, pieces.rows) * Rows::kTaps;
+  first_tap.plane = peel(block, pieces.planes) * Walk::kTaps;
   g.first_source.plane += first_tap.plane * Walk::kTapDistance;
   g.first_source.row += first_tap.row * Rows::kTapDistance;
   g.first_source.column += first_tap.column * Columns::kTapDistance;
+  const int split = peel(block, pieces.splits), splits = pieces.splits.value;
+  const unsigned first_channel = block * pieces.members.value, channels = g.result_channels.value;
+  const unsigned channel = first_channel + peel(thread, pieces.members);
+  const int walkers = pieces.members.divide(blockDim.x), walks = channel < channels ? g.walks : 0;
 
-  Accumulator<T> sums[TileType::kTaps] = {};
-  for (int number = split * threads + threadIdx.x; number < g.walks; number += splits * threads) {
-    const Walker<TileType> walker(number, g);
-    const unsigned volume = walker.volume * g.result_channels.value + filter;
-    add_walk(walker, g, dy + volume * g.result.size(), x + g.multiplier.divide(volume) * g.source.size(),
+  Sum sums[TileType::kTaps] = {};
+  for (int number = split * walkers + thread; number < walks; number += splits * walkers) {
+    add_walk(Walker<TileType>(number, channel, g), g, in_bundles<TileType>(dy), in_bundles<TileType>(x),
              sums);
   }
 
-  block_sums(sums, [&](int tap, Accumulator<T> share) {
+  const auto store = [&](int member, int tap, Sum share) {
     const int column = first_tap.column + peel(tap, Columns::kTaps);
     const int row = first_tap.row + peel(tap, Rows::kTaps), plane = first_tap.plane + tap;
     const Corner taps = pieces.taps;
-    if (plane >= taps.plane || row >= taps.row || column >= taps.column) return;  // A last piece overhangs.
-    const Int64 element = ((Int64{filter} * taps.plane + plane) * taps.row + row) * taps.column + column;
-    store_share(share, element, split, splits, partials, dw);
-  });
+    // The last piece, and the last block of channels, may overhang.
+    if (plane >= taps.plane || row >= taps.row || column >= taps.column || first_channel + member >= channels)
+      return;
+#pragma unroll
+    for (int i = 0; i < TileType::kBundle; ++i) {
+      const Int64 filter = Int64{first_channel + member} * TileType::kBundle + i;
+      const Int64 element = ((filter * taps.plane + plane) * taps.row + row) * taps.column + column;
+      store_share(channel_of(share, i), element, split, splits, partials, dw);
+    }
+  };
+  if constexpr (TileType::kChannelsLast) {
+    interleaved_block_sums(sums, pieces.members.value, store);
+  } else {
+    block_sums(sums, [&](int tap, Sum share) { store(0, tap, share); });
+  }
 }

@@ -27,7 +27,8 @@ def shapes(op: str, problem: ConvProblem) -> tuple[Shape, Shape, Shape]:
 class Task:
     """One pass in its simplest form: zero padding, and aligned operands of one dtype.
 
-    The arrays are contiguous unless the algorithm takes any strides. dw and the bias always are.
+    Unless the algorithm takes any strides, the arrays are dense, and all but the weights are in the one
+    layout that ``channels_last`` names. dw and the bias are always contiguous.
     """
 
     op: str
@@ -39,6 +40,7 @@ class Task:
     residual: Placement | None
     activation: str | None
     device: Device
+    channels_last: bool
 
     @property
     def dtype(self) -> DType:

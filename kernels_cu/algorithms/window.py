@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
-from kernels_cu.abi import ceil_div
+import numpy as np
+
+from kernels_cu.abi import ceil_div, int64_words
+from kernels_cu.placement import Placement
+from refconv.arguments import Shape
 from refconv.problem import ConvProblem
+
+_T = TypeVar("_T")
 
 
 class Axis(NamedTuple):
@@ -31,19 +38,37 @@ class Axis(NamedTuple):
         return (outputs - 1) * self.stride + self.reach + 1
 
 
+def arrange(batch: _T, spatial: Sequence[_T], unit: _T, channels_last: bool) -> tuple[_T, _T, _T]:
+    """Which axes serve as the walk, the rows and the columns."""
+    if len(spatial) == 1:
+        return (spatial[0], unit, unit) if channels_last else (batch, unit, spatial[0])
+    return spatial[0], spatial[1] if len(spatial) == 3 else unit, spatial[-1]
+
+
+def walks_the_batch(problem: ConvProblem, channels_last: bool) -> bool:
+    return problem.rank == 1 and not channels_last
+
+
+def volume(shape: Shape, channels_last: bool, bundle: int) -> tuple[int, ...]:
+    """The fields of a ``Volume``, for a dense array whose channels are taken ``bundle`` at a time."""
+    shape = (shape[0], shape[1] // bundle, *shape[2:])
+    image, channel, *spatial = Placement.dense(shape, np.dtype(np.uint8), channels_last).strides
+    sizes, strides = arrange(shape[0], shape[2:], 1, channels_last), arrange(image, spatial, 0, channels_last)
+    return (*sizes, *strides, *int64_words(image), *int64_words(channel))
+
+
 class Axes(NamedTuple):
     walk: Axis
     rows: Axis
     columns: Axis
 
     @classmethod
-    def of(cls, problem: ConvProblem) -> Axes:
-        """A 2D problem walks down its rows, and a 1D problem does not walk."""
+    def of(cls, problem: ConvProblem, channels_last: bool) -> Axes:
         low = (low for low, _ in problem.padding)
-        dilation = map(min, problem.dilation, problem.span)
-        given = list(map(Axis, problem.size, problem.out_size, problem.taps, problem.stride, dilation, low))
+        given = map(Axis, problem.size, problem.out_size, problem.taps, problem.stride, problem.dilation, low)
         unit = Axis(size=1, out=1, taps=1, stride=1, dilation=1, low=0)
-        return cls(given[0] if problem.rank > 1 else unit, given[1] if problem.rank > 2 else unit, given[-1])
+        batch = unit._replace(size=problem.batch, out=problem.batch)
+        return cls(*arrange(batch, list(given), unit, channels_last))
 
     @property
     def taps(self) -> int:

@@ -2,7 +2,7 @@
 // All three are run-time choices, to keep the compiled variants few.
 #pragma once
 
-#include "numeric.cuh"
+#include "bundle.cuh"
 
 enum Activation : int { kNoActivation, kRelu, kSilu };
 
@@ -18,6 +18,11 @@ __device__ __forceinline__ Acc activate(Acc z, int activation) {
     if (activation == kSilu) return z * sigmoid(z);
   }
   return z;
+}
+
+template <typename Acc, int kCount>
+__device__ __forceinline__ Bundle<Acc, kCount> activate(Bundle<Acc, kCount> z, int activation) {
+  return each_channel<kCount>([&](int i) { return activate(z.channels[i], activation); });
 }
 
 // A bias or residual holds either the operands' type or, if it is "wide", the accumulator's.

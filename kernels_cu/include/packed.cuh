@@ -1,7 +1,7 @@
 // Neighbouring elements that move between memory and registers in one instruction.
 #pragma once
 
-#include "numeric.cuh"
+#include "bundle.cuh"
 #include "ptx.cuh"
 
 // The elements are kept as raw words until one is asked for. Unpacking them at the load would make the

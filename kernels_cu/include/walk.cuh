@@ -8,7 +8,7 @@ struct Geometry {
   Corner first_source, first_result;  // where the first patch's window and results begin
   Divisor patch_columns, patch_rows;
   Divisor chunks;  // A walk of `steps` steps is cut into chunks of `chunk_steps`, to make more threads.
-  Divisor result_channels, multiplier;
+  Divisor result_channels, multiplier;  // Channels are counted in bundles.
   int steps, chunk_steps;
   int walks;  // in all; for the weight gradient, in one channel
 };
@@ -20,16 +20,26 @@ struct Geometry {
 template <typename TileType>
 struct Walker {
   using Walk = typename TileType::Walk;
-  unsigned volume;        // what is left of the walk's number: the image, and perhaps the channel
-  Corner source, result;  // the first window, and the first patch to be completed
-  int count;              // the steps that complete results; kLag more come before them
-  int first, stop;        // the steps that read something
-  int plane_limit;        // no plane from here on is needed
+  unsigned image, channel;  // the result's
+  Corner source, result;    // the first window, and the first patch to be completed
+  int count;                // the steps that complete results; kLag more come before them
+  int first, stop;          // the steps that read something
+  int plane_limit;          // no plane from here on is needed
 
-  __device__ __forceinline__ Walker(unsigned number, const Geometry& g) {
+  // Walk `number` of all. Neighbouring threads take neighbours in memory: channels if they come last, and
+  // otherwise columns.
+  static __device__ __forceinline__ Walker among_all(unsigned number, const Geometry& g) {
+    const unsigned channel = TileType::kChannelsLast ? peel(number, g.result_channels) : 0;
+    Walker walker(number, channel, g);
+    if (!TileType::kChannelsLast) walker.channel = peel(walker.image, g.result_channels);
+    return walker;
+  }
+
+  // Walk `number` of one channel.
+  __device__ __forceinline__ Walker(unsigned number, unsigned channel, const Geometry& g) : channel(channel) {
     const int column = peel(number, g.patch_columns), row = peel(number, g.patch_rows);
     const int skipped = peel(number, g.chunks) * g.chunk_steps;
-    volume = number;
+    image = number;
     source = {g.first_source.plane + skipped * Walk::kReads,
               g.first_source.row + row * TileType::Rows::kAdvance,
               g.first_source.column + column * TileType::Columns::kAdvance};
@@ -65,10 +75,12 @@ struct Reader {
   const T* corner;  // of the first window of the step that was fetched last
   Window windows[Walk::kReads];
 
-  __device__ __forceinline__ Reader(const T* volume, const Walker<TileType>& walker, const Geometry& g)
+  __device__ __forceinline__ Reader(const T* source, unsigned channel, const Walker<TileType>& walker,
+                                    const Geometry& g)
       : inside(walker.source, g.source) {
     const int plane = walker.source_plane(walker.first, 0);
-    corner = volume + g.source.offset({plane, walker.source.row, walker.source.column});
+    corner =
+        source + g.source.offset(walker.image, channel, {plane, walker.source.row, walker.source.column});
 #pragma unroll
     for (int read = 0; read < Walk::kReads; ++read) {
       fetch(walker, walker.first, read, g);
@@ -80,15 +92,14 @@ struct Reader {
   __device__ __forceinline__ void fetch(const Walker<TileType>& walker, int step, int read,
                                         const Geometry& g) {
     if (!Walk::uses(read)) return;
-    const T* plane = corner + Int64{read} * g.source.plane();
-    windows[read].load(plane, g.source.width, inside.only_if(walker.reads(step, read)));
+    const T* plane = corner + Int64{read} * g.source.plane_stride;
+    windows[read].load(plane, g.source, inside.only_if(walker.reads(step, read)));
     prefetch(walker, step, kPrefetchSteps, read, g);
   }
 
   __device__ __forceinline__ void prefetch(const Walker<TileType>& walker, int step, int ahead, int read,
                                            const Geometry& g) const {
-    const T* plane = corner + Int64{ahead * Walk::kReads + read} * g.source.plane();
-    Window::prefetch(plane, g.source.width,
-                     inside.only_if(Walk::uses(read) && walker.reads(step + ahead, read)));
+    const T* plane = corner + Int64{ahead * Walk::kReads + read} * g.source.plane_stride;
+    Window::prefetch(plane, g.source, inside.only_if(Walk::uses(read) && walker.reads(step + ahead, read)));
   }
 };

@@ -21,6 +21,8 @@ struct PatchAxis {
   static constexpr int kWindow = 1 + (kTransposed ? (kLength - 1 + kReach + kPhase) / kStride
                                                   : (kLength - 1) * kStride + kReach + kPhase);
 
+  static constexpr int kMiddle = (kWindow + (kTransposed ? kPhase / kStride : kPhase)) / 2;
+
   // The place in the window that `result` reads through `tap`, or -1 if they do not meet.
   static constexpr __device__ int source(int result, int tap) {
     if (!kTransposed) return result * kStride + tap * kDilation + kPhase;
@@ -71,14 +73,22 @@ struct Corner {
   int plane, row, column;
 };
 
-// A contiguous (depth, height, width) array: one channel of one image.
+// An array as a walk sees it: a (depth, height, width) volume for each image and channel. Strides count
+// elements, or bundles of channels.
 struct Volume {
   int depth, height, width;
+  int plane_stride, row_stride, column_stride;
+  Int64 image_stride, channel_stride;
 
-  __device__ int plane() const { return height * width; }
-  __device__ Int64 size() const { return Int64{depth} * plane(); }
-  __device__ Int64 offset(const Corner& at) const {
-    return Int64{at.plane} * plane() + (at.row * width + at.column);
+  __device__ Int64 offset(unsigned image, unsigned channel, const Corner& at) const {
+    return image * image_stride + channel * channel_stride + Int64{at.plane} * plane_stride +
+           (at.row * row_stride + at.column * column_stride);
+  }
+
+  // With channels first the columns are adjacent, and their offsets are constants in the instructions.
+  template <bool kChannelsLast>
+  __device__ __forceinline__ int columns(int count) const {
+    return kChannelsLast ? count * column_stride : count;
   }
 };
 
@@ -118,7 +128,7 @@ struct Mask {
 
 // The part of one plane that a patch reads, loaded in vectors of kVector elements. The vectors that lie in
 // the padding are zeroed once and never loaded.
-template <typename T, typename Rows, typename Columns, int kVector>
+template <typename T, typename Rows, typename Columns, int kVector, bool kChannelsLast>
 struct Window {
   static_assert(Columns::kAdvance % kVector == 0, "every window must start on a whole vector");
   static constexpr int kRows = Rows::kWindow, kColumns = Columns::kWindow;
@@ -145,26 +155,36 @@ struct Window {
   }
 
   // Starts the loads. Nothing waits for them until `widen`.
-  __device__ __forceinline__ void load(const T* corner, int width, const Inside& inside) {
+  __device__ __forceinline__ void load(const T* corner, const Volume& volume, const Inside& inside) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      corner = opaque(row == 0 ? corner : corner + width);
+      corner = opaque(row == 0 ? corner : corner + volume.row_stride);
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
         const int column = wanted(row, v);
         if (column == kWhole) vectors[row][v].load(inside.has(row, v * kVector), corner + v * kVector);
-        if (column >= 0) vectors[row][v].load_one(inside.has(row, column), corner + column);
+        if (column >= 0)
+          vectors[row][v].load_one(inside.has(row, column), corner + volume.columns<kChannelsLast>(column));
       }
     }
   }
 
-  // Brings the rows that are this patch's own, and not its neighbours', into the L2 cache.
-  static __device__ __forceinline__ void prefetch(const T* corner, int width, const Inside& inside) {
-    constexpr int kOwn = Rows::kAdvance < kRows ? Rows::kAdvance : kRows, kTop = (kRows - kOwn + 1) / 2;
-    constexpr int kColumn = kColumns - 1 - (Columns::kAdvance < kColumns ? Columns::kAdvance : kColumns) / 2;
+  // Brings the part that is this patch's own, and not its neighbours', into the L2 cache. With channels
+  // first, one request covers a row.
+  static __device__ __forceinline__ void prefetch(const T* corner, const Volume& volume,
+                                                  const Inside& inside) {
+    constexpr int kOwnRows = Rows::kAdvance < kRows ? Rows::kAdvance : kRows;
+    constexpr int kOwnColumns = Columns::kAdvance < kColumns ? Columns::kAdvance : kColumns;
+    constexpr int kTop = (kRows - kOwnRows + 1) / 2, kRequests = kChannelsLast ? kOwnColumns : 1;
+    constexpr int kLeft = kChannelsLast ? (kColumns - kOwnColumns + 1) / 2 : Columns::kMiddle;
 #pragma unroll
-    for (int row = kTop; row < kTop + kOwn; ++row)
-      prefetch_if(inside.has(row, kColumn), corner + row * width + kColumn);
+    for (int row = kTop; row < kTop + kOwnRows; ++row) {
+#pragma unroll
+      for (int column = kLeft; column < kLeft + kRequests; ++column) {
+        prefetch_if(inside.has(row, column),
+                    corner + row * volume.row_stride + volume.columns<kChannelsLast>(column));
+      }
+    }
   }
 
   __device__ __forceinline__ void widen(Values& values) const {
@@ -181,20 +201,23 @@ struct Window {
 
 // The compile-time shape of a thread's work.
 template <typename WalkType, typename RowsType, typename ColumnsType, int kSourceVectorLength,
-          int kResultVectorLength>
+          int kResultVectorLength, bool kIsChannelsLast, int kBundleLength>
 struct Tile {
   using Walk = WalkType;
   using Rows = RowsType;
   using Columns = ColumnsType;
-  static constexpr int kResultVector = kResultVectorLength;
+  static constexpr int kResultVector = kResultVectorLength, kBundle = kBundleLength;
+  static constexpr bool kChannelsLast = kIsChannelsLast;
+  static_assert(kChannelsLast ? kSourceVectorLength == 1 && kResultVector == 1 : kBundle == 1,
+                "wide accesses run along whichever axis is contiguous");
   static constexpr int kTaps = Walk::kTaps * Rows::kTaps * Columns::kTaps;
   static_assert(Columns::kLength % kResultVector == 0, "a patch is a whole number of vectors wide");
 
   template <typename T>
-  using SourceWindow = Window<T, Rows, Columns, kSourceVectorLength>;
+  using SourceWindow = Window<T, Rows, Columns, kSourceVectorLength, kChannelsLast>;
   template <typename T>
   using ResultWindow = Window<T, PatchAxis<false, 1, 1, 1, Rows::kLength, 0>,
-                              PatchAxis<false, 1, 1, 1, Columns::kLength, 0>, kResultVector>;
+                              PatchAxis<false, 1, 1, 1, Columns::kLength, 0>, kResultVector, kChannelsLast>;
   template <typename T>
   using Patch = Accumulator<T>[Rows::kLength][Columns::kLength];
 

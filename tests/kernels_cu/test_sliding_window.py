@@ -7,6 +7,7 @@ from ml_dtypes import bfloat16
 from kernels_cu import abi
 from refconv import testing
 from refconv.problem import ConvProblem
+from tests.cases import channels_last_memory, misaligned
 
 PASSES = ("forward", "grad_input", "grad_weight")
 
@@ -85,6 +86,46 @@ GEOMETRIES = {
 def test_geometry(checked_cuda, op, name):
     x_shape, taps, dtype, options = GEOMETRIES[name]
     run_pass(checked_cuda, op, *operands(x_shape, taps, dtype, **options))
+
+
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize("name", GEOMETRIES)
+def test_geometry_with_channels_last(checked_cuda, op, name):
+    (images, _, *size), taps, dtype, options = GEOMETRIES[name]
+    x, w, dy, options = operands((images, 4, *size), taps, dtype, **options)
+    result = run_pass(checked_cuda, op, channels_last_memory(x), w, channels_last_memory(dy), options)
+    assert op == "grad_weight" or result.strides[1] == result.itemsize
+    assert "copy" not in checked_cuda.ran or {"flip", "padding_mode"} & set(options) or dtype == np.complex64
+
+
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize("channels", [3, 6, 20, 72, 131])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_every_bundle_of_channels(checked_cuda, op, channels, dtype):
+    x, w, dy, options = operands((3, channels, 5, 7), (3, 3), dtype, padding=1)
+    run_pass(
+        checked_cuda,
+        op,
+        *(np.moveaxis(array, 1, -1).copy() for array in (x, w, dy)),
+        options | {"layout": "channels_last"},
+    )
+    assert "copy" not in checked_cuda.ran
+
+
+@pytest.mark.parametrize("addend_dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("shifted", [None, "x", "w", "bias", "residual"])
+def test_fused_epilogue_with_channels_last(checked_cuda, addend_dtype, shifted):
+    """One array that starts an element late must narrow the bundle for all."""
+    x, w, residual, options = operands((2, 16, 5, 6), (3, 3), np.float16, padding=1)
+    arrays = {
+        name: np.moveaxis(array, 1, -1).copy()
+        for name, array in (("x", x), ("w", w), ("residual", residual.astype(addend_dtype)))
+    }
+    arrays["bias"] = np.linspace(-1, 1, 16).astype(addend_dtype)
+    arrays = {name: misaligned(array, array.itemsize * (name == shifted)) for name, array in arrays.items()}
+    options |= {"layout": "channels_last", "activation": "silu"}
+    testing.assert_conv(checked_cuda.conv(**arrays, **options), **arrays, **options)
+    assert checked_cuda.ran == ["sliding_window_forward"]
 
 
 @pytest.mark.slow
