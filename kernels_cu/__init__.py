@@ -5,6 +5,7 @@ be read, and may change between releases.
 """
 
 from kernels_cu.explanation import Explanation, explain
+from kernels_cu.filters import spatial_gradient, spatial_gradient_vjp
 from kernels_cu.fixed_rank import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from kernels_cu.functional import (
     conv,
@@ -46,4 +47,6 @@ __all__ = [
     "count_traffic",
     "emulate",
     "explain",
+    "spatial_gradient",
+    "spatial_gradient_vjp",
 ]

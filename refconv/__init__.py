@@ -5,6 +5,7 @@ read, and may change between releases.
 """
 
 from refconv.core import Gradients
+from refconv.filters import spatial_gradient, spatial_gradient_vjp
 from refconv.fixed_rank import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from refconv.functional import (
     conv,
@@ -36,4 +37,6 @@ __all__ = [
     "conv_transpose3d",
     "conv_transpose_vjp",
     "conv_vjp",
+    "spatial_gradient",
+    "spatial_gradient_vjp",
 ]

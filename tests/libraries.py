@@ -149,7 +149,7 @@ class Kernels:
 
     def __getattr__(self, name):
         function = getattr(kernels_cu, name)
-        return self._on_host(function) if name.startswith("conv") or name == "explain" else function
+        return self._on_host(function) if name.startswith(("conv", "spatial", "explain")) else function
 
 
 _ARRAYS = ("x", "w", "dy", "bias", "residual")

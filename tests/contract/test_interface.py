@@ -54,6 +54,11 @@ def test_signatures_differ_only_by_the_gpu_options(name):
     assert parameters(getattr(kernels_cu, name)) == parameters(getattr(refconv, name)) + extra
 
 
+@pytest.mark.parametrize("name", ["spatial_gradient", "spatial_gradient_vjp"])
+def test_image_gradients_have_one_signature(name):
+    assert parameters(getattr(kernels_cu, name)) == parameters(getattr(refconv, name))
+
+
 @pytest.mark.parametrize("name", sorted(set(CALLS) - {"conv_grad_bias"}))
 def test_options_are_real_typed_parameters(lib, name):
     signature = inspect.signature(getattr(lib.package, name), eval_str=True).parameters
