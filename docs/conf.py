@@ -21,6 +21,7 @@ extensions = [
     "sphinx_gallery.gen_gallery",
     "recorded_results",
     "cpu_benchmark",
+    "random_depthwise",
 ]
 exclude_patterns = ["_build", "_generated", "results"]
 myst_enable_extensions = ["colon_fence"]

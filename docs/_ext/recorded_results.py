@@ -35,6 +35,9 @@ def _section(path: Path, output: Path) -> Iterator[str]:
     yield f"{report.machine(record)} {{download}}`The recorded file </results/{path.name}>`."
     yield report.summary_table(record).markdown()
     yield "\n".join(f"- {' '.join(note.split())}" for note in report.notes(record))
+    if through := report.spatial_gradient_table(record):
+        yield "Through `spatial_gradient` and its pullback, in microseconds:"
+        yield through.markdown()
     for number, ((suite, dtype), cases) in enumerate(report.groups(record.cases).items()):
         title = f"{suite}, {dtype}"
         if compared := [case for case in cases if report.ratio(case)]:

@@ -56,7 +56,8 @@ class Operands:
         return options
 
     def call(self) -> Callable[[], Array]:
-        return partial(getattr(kernels_cu, CALLS[self.case.op]), *self.arguments, **self.options)
+        function = getattr(kernels_cu, CALLS[self.case.op])
+        return partial(function, *self.arguments, **self.options, algorithm=self.case.algorithm)
 
 
 @cache

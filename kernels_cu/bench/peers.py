@@ -16,9 +16,7 @@ from kernels_cu.bench.workloads import Case
 
 def unmeasured_routes(case: Case) -> list[str]:
     """Routes that may well be the fastest peer, and that are not timed. Without them there is no ratio."""
-    if case.suite == "large_kernel":
-        return ["fft"]
-    return ["ndimage"] if case.suite == "spatial_gradient" and case.op == "forward" else []
+    return ["fft"] if case.suite == "large_kernel" else []
 
 
 class Torch:
@@ -48,11 +46,11 @@ class Torch:
         return names
 
     @contextmanager
-    def prepared(self, route: str, operands: Operands) -> Iterator[Callable[[], Any]]:
+    def prepared(self, route: str, operands: Operands, autotune: bool = True) -> Iterator[Callable[[], Any]]:
         """The function to time, with PyTorch's switches set for it. Its result is channels-first."""
         case, cudnn = operands.case, self._torch.backends.cudnn
         before = cudnn.enabled, cudnn.benchmark, cudnn.allow_tf32
-        cudnn.enabled, cudnn.benchmark = route != "native", True
+        cudnn.enabled, cudnn.benchmark = route != "native", autotune
         # TF32 is PyTorch's default. It is taken away only where another case compares with it on.
         cudnn.allow_tf32 = case.precision == "tf32" or case.problem.is_depthwise
         try:

@@ -23,7 +23,7 @@ _MAX_PROCESSES = 16
 
 
 def plan(case: Case, layout: str, device: Device) -> dispatch.Plan:
-    """What ``algorithm="auto"`` does with the case's arrays, found without making them."""
+    """What the public call does with the case's arrays, found without making them."""
     dtype = np.dtype(case.dtype)
     names = [*case.operand_names[:2], "result", "bias", "residual"]
     present = {*case.operand_names, "result"}
@@ -32,6 +32,7 @@ def plan(case: Case, layout: str, device: Device) -> dispatch.Plan:
         for name in names
     )
     options = Options(**case.geometry, layout=layout, precision=case.precision, activation=case.activation)
+    options = options._replace(algorithm=case.algorithm)
     result_shape = None if case.op == "forward" or result is None else result.shape
     call = describe(case.op, first, second, options, bias, residual, result_shape)
     placements = (
@@ -44,14 +45,18 @@ def plan(case: Case, layout: str, device: Device) -> dispatch.Plan:
 
 
 def fill_cache(cases: Sequence[Case], layouts: Sequence[str], device: Device) -> None:
+    compile_all([(case, layout) for case in cases for layout in layouts], device)
+
+
+def compile_all(work: Sequence[tuple[Case, str]], device: Device) -> None:
+    """``work`` pairs each case with a layout."""
     kernels: dict[Kernel, None] = {}
-    for case in cases:
-        for layout in layouts:
-            try:
-                launches = plan(case, layout, device).schedule.launches
-            except MemoryError:
-                continue  # The run will skip this case, and say so.
-            kernels.update(dict.fromkeys(launch.kernel for launch in launches))
+    for case, layout in work:
+        try:
+            launches = plan(case, layout, device).schedule.launches
+        except MemoryError:
+            continue  # The run will skip this case, and say so.
+        kernels.update(dict.fromkeys(launch.kernel for launch in launches))
     processes = max(1, min(len(kernels), os.cpu_count() or 1, _MAX_PROCESSES))
     # A process that has used CUDA must not fork.
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))

@@ -121,6 +121,22 @@ def case_table(cases: Sequence[CaseResult], rates: Rates | None) -> Table:
     return Table([*header, "ratio", "floor", "extra"], rows, text_columns=4)
 
 
+def spatial_gradient_table(results: Results) -> Table | None:
+    """The cases that were also timed through ``spatial_gradient``, if there are any."""
+    rows, ratios = [], []
+    for case in results.cases:
+        if (us := case.spatial_gradient_us) is not None:
+            peer = peer_us(case)
+            ratios.append(None if peer is None or case.missing_peers else peer / us)
+            times = map(_shown, (our_us(case), us, peer))
+            rows.append([case.name, case.op, arithmetic(case), *times, _times(ratios[-1])])
+    if not rows:
+        return None
+    rows.append(["mean", *[""] * 5, _times(_mean(ratios))])
+    header = ["problem", "pass", "dtype", "as conv", "spatial_gradient", "peer", "ratio"]
+    return Table(header, rows, text_columns=3)
+
+
 def machine(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     return f"{results.gpu} ({results.arch}) on {results.date[:10]}, with {versions}."
@@ -163,6 +179,8 @@ def text(results: Results) -> str:
         f"{suite}, {dtype}: microseconds, channels first and last\n{case_table(cases, results.rates).text()}"
         for (suite, dtype), cases in groups(results.cases).items()
     ]
+    if table := spatial_gradient_table(results):
+        parts.append(f"Through spatial_gradient and its pullback: microseconds\n{table.text()}")
     if parts:
         parts.append(
             f"A ratio is the peer's time over ours. Means are geometric.\n{summary_table(results).text()}"

@@ -63,9 +63,13 @@ class CaseResult:
     """Routes that belong among the peers and have no time."""
     skipped: str | None
     failure: str | None
+    spatial_gradient_us: float | None = None
+    """The same pass through ``spatial_gradient`` or its pullback, channels-first."""
 
     def __post_init__(self) -> None:
         _require_positive("bytes", self.bytes)
+        if self.spatial_gradient_us is not None:
+            _require_positive("spatial_gradient_us", self.spatial_gradient_us)
 
 
 @dataclass

@@ -41,12 +41,12 @@ class Rig(Protocol):
 class GpuRig:
     """Implements :class:`Rig` on CuPy's current GPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeats: int = 25) -> None:
         import cupy
 
         self.xp = cupy
         self.device = gpu.current().device
-        self._timer = timing.DeviceTimer()
+        self._timer = timing.DeviceTimer(repeats)
 
     def versions(self) -> dict[str, str]:
         runtime = self.xp.cuda.runtime

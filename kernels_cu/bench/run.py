@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import platform
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
 
 import kernels_cu
-from kernels_cu.bench import peers, precompile
+from kernels_cu.bench import peers, precompile, sobel
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.results import CaseResult, OurTime, PeerTime, Rates, Results
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from refconv import memory
+from refconv.dtypes import Array
 from refconv.testing import WeakBoundWarning
 
 RATES = {
@@ -74,7 +75,10 @@ def measure(case: Case, layouts: Sequence[str], rig: Rig, peer: peers.Torch | No
         result.skipped = too_big
         return result
     try:
-        result.ours = [_ours(case, layout, rig) for layout in layouts]
+        ours = [_ours(case, layout, rig) for layout in layouts]
+        if case.suite == sobel.SUITE and "channels_first" in layouts:
+            result.spatial_gradient_us = _time_sobel("spatial_gradient", sobel.public_call, case, rig)
+        result.ours = ours
     except MemoryError:
         result.skipped = too_big
     except AssertionError as failure:
@@ -85,6 +89,8 @@ def measure(case: Case, layouts: Sequence[str], rig: Rig, peer: peers.Torch | No
         for layout in LAYOUTS:
             _time_peer(case, layout, rig, peer, result)
         peer.release()
+        if case.suite == sobel.SUITE and case.op == "forward":
+            _time_ndimage(case, rig, result)
         rig.release()
     return result
 
@@ -92,9 +98,9 @@ def measure(case: Case, layouts: Sequence[str], rig: Rig, peer: peers.Torch | No
 def _ours(case: Case, layout: str, rig: Rig) -> OurTime:
     try:
         if case.op == "grad_weight":
-            _verify_exactly(Operands.random(rig.xp, case, layout, integers=True))
+            verify_exactly(Operands.random(rig.xp, case, layout, integers=True))
         operands = Operands.random(rig.xp, case, layout)
-        error = _verify(operands)
+        error = verify(operands)
     except AssertionError as failure:
         raise AssertionError(f"{layout}: {failure}") from None
     call = operands.call()
@@ -107,20 +113,46 @@ def _ours(case: Case, layout: str, rig: Rig) -> OurTime:
     )
 
 
-def _verify(operands: Operands) -> float:
+def verify(operands: Operands, sample: int | None = None) -> float:
+    """The worst error among ``sample`` elements of the call's result, as a multiple of its bound."""
     op = operands.case.op
+    sample = sample or _SAMPLES[op]
     with warnings.catch_warnings():
         if op == "grad_weight":
             warnings.simplefilter("ignore", WeakBoundWarning)  # The exact check makes up for it.
-        return ASSERTS[op](operands.call()(), *operands.arguments, **operands.options, sample=_SAMPLES[op])
+        return ASSERTS[op](operands.call()(), *operands.arguments, **operands.options, sample=sample)
 
 
-def _verify_exactly(integers: Operands) -> None:
+def verify_exactly(integers: Operands, sample: int | None = None) -> None:
     """Small integers add up exactly in any order, so only the final rounding may differ."""
     case = integers.case
     result = integers.astype(case.dtype).call()()
     options = {**integers.options, "precision": "full", "accumulate": "int64"}
-    ASSERTS[case.op](result, *integers.arguments, **options, sample=_SAMPLES[case.op])
+    ASSERTS[case.op](result, *integers.arguments, **options, sample=sample or _SAMPLES[case.op])
+
+
+def _time_sobel(name: str, prepare: Callable[..., Callable[[], Array]], case: Case, rig: Rig) -> float:
+    operands = sobel.operands(rig.xp, case)
+    call = prepare(rig.xp, operands)
+    try:
+        result = call().reshape(case.shape("result"))
+        ASSERTS[case.op](result, *operands.arguments, **operands.options, sample=_SAMPLES[case.op])
+    except AssertionError as failure:
+        raise AssertionError(f"{name}: {failure}") from None
+    return round(rig.microseconds(call), 2)
+
+
+def _time_ndimage(case: Case, rig: Rig, result: CaseResult) -> None:
+    try:
+        us = _time_sobel("ndimage", sobel.ndimage_call, case, rig)
+    except (AssertionError, ImportError, RuntimeError, MemoryError) as error:
+        result.missing_peers.append(f"ndimage (it failed: {_cause(error)})")
+    else:
+        result.peers.append(PeerTime("ndimage", "channels_first", us))
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200] or type(error).__name__
 
 
 def _time_peer(case: Case, layout: str, rig: Rig, peer: peers.Torch, result: CaseResult) -> None:
@@ -129,5 +161,4 @@ def _time_peer(case: Case, layout: str, rig: Rig, peer: peers.Torch, result: Cas
             with peer.prepared(route, Operands.random(rig.xp, case, layout)) as function:
                 result.peers.append(PeerTime(route, layout, round(rig.microseconds(function), 2)))
         except (RuntimeError, MemoryError) as error:
-            cause = str(error).partition("\n")[0][:200] or type(error).__name__
-            result.missing_peers.append(f"{route} in {layout} (it failed: {cause})")
+            result.missing_peers.append(f"{route} in {layout} (it failed: {_cause(error)})")

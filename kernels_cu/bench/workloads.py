@@ -35,6 +35,7 @@ class Case:
     precision: str = "full"
     epilogue: tuple[str, ...] = ()
     """Any of ``"bias"``, ``"residual"`` and an activation."""
+    algorithm: str = "auto"
 
     @cached_property
     def problem(self) -> ConvProblem:

@@ -100,7 +100,6 @@ def test_a_problem_that_does_not_fit_is_skipped(command, rig, capsys):
     ("suite", "times", "route"),
     [
         ("large_kernel", [], "fft"),
-        ("spatial_gradient", [], "ndimage"),
         ("small", [1, 1, RuntimeError("no engine")], "native in channels_first (it failed: no engine)"),
     ],
 )

@@ -1,0 +1,234 @@
+"""Time ``algorithm="auto"`` against each algorithm and PyTorch, on random depthwise problems.
+
+None of the problems is among the benchmark's, so they show how the choice of algorithm holds up on shapes
+that it was not tuned for. As a Sphinx extension, this turns the recorded file into a section of the
+performance page.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import random
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernels_cu import dispatch
+from kernels_cu.bench import peers, precompile, run
+from kernels_cu.bench.operands import Operands
+from kernels_cu.bench.rig import GpuRig, Rig
+from kernels_cu.bench.table import Table
+from kernels_cu.bench.workloads import LAYOUTS, Case
+from refconv.call import PASSES
+
+FORMAT, VERSION = "refconv-random-depthwise", 1
+SEED = 0
+RECORDED = Path("results/random/depthwise.json")
+
+# Taps, stride, dilation, channel multiplier and padding. Kernels are compiled for each, so there are few.
+_FILTERS: list[tuple[tuple[int, ...], int, int, int, int | str]] = [
+    ((3,), 1, 1, 1, "causal"),
+    ((7,), 2, 1, 1, 3),
+    ((15,), 1, 1, 1, 7),
+    ((3, 3), 1, 1, 1, 1),
+    ((3, 3), 2, 1, 2, 1),
+    ((3, 3), 1, 2, 1, 2),
+    ((5, 5), 1, 1, 2, 2),
+    ((5, 5), 2, 1, 1, 2),
+    ((7, 7), 1, 1, 1, 3),
+    ((9, 9), 1, 1, 1, 4),
+    ((3, 3, 3), 1, 1, 1, 1),
+    ((3, 3, 3), 2, 1, 1, 1),
+]
+_CHANNELS = [1, 2, 3, 5, 8, 13, 24, 37, 64, 100, 161, 256, 515, 768]
+_BATCHES = [1, 1, 1, 2, 3, 7, 16, 33]
+_SIDES = {1: (17, 20_000), 2: (7, 400), 3: (5, 64)}
+
+
+def problems(count: int = 100, elements: tuple[int, int] = (50_000, 20_000_000)) -> list[tuple[Case, str]]:
+    """The forward case and the layout of each problem. ``elements`` bounds the larger of x and y."""
+    rng = random.Random(SEED)
+    drawn: list[tuple[Case, str]] = []
+    while len(drawn) < count:
+        turn, kind = divmod(len(drawn), len(_FILTERS))
+        taps, stride, dilation, multiplier, padding = _FILTERS[kind]
+        # A filter meets one dtype in each layout, which halves the kernels to compile.
+        layout, dtype = LAYOUTS[turn % 2], ("float16", "float32")[(turn + kind) % 2]
+        low, high = _SIDES[len(taps)]
+        size = [round(low * (high / low) ** rng.random()) for _ in taps]
+        batch, channels = rng.choice(_BATCHES), rng.choice(_CHANNELS)
+        geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": channels}
+        shapes = (batch, channels, *size), (channels * multiplier, 1, *taps)
+        case = Case("random", str(len(drawn)), "forward", dtype, *shapes, geometry)
+        if elements[0] <= max(math.prod(case.x_shape), math.prod(case.problem.y_shape)) <= elements[1]:
+            drawn.append((case, layout))
+    return drawn
+
+
+def _variants(case: Case) -> list[Case]:
+    names = dispatch.applicable(case.op, case.problem, np.dtype(case.dtype))
+    return [replace(case, algorithm=name) for name in ("auto", *names)]
+
+
+def measure(case: Case, layout: str, rig: Rig, peer: peers.Torch) -> dict[str, Any]:
+    """One pass of one problem. A wrong result raises ``AssertionError``."""
+    chosen = precompile.plan(case, layout, rig.device).algorithm
+    operands = Operands.random(rig.xp, case, layout)
+    exact = case.op == "grad_weight"
+    checked = Operands.random(rig.xp, case, layout, integers=True) if exact else operands
+    ours, theirs = {}, {}
+    for variant in _variants(case):
+        if variant.algorithm != chosen:  # "auto" stands for it.
+            verify = run.verify_exactly if exact else run.verify
+            verify(replace(checked, case=variant), sample=1 if exact else 8)
+        ours[variant.algorithm] = round(rig.microseconds(replace(operands, case=variant).call()), 2)
+    for route in peer.routes(case, layout):
+        try:
+            with peer.prepared(route, operands, autotune=False) as function:
+                theirs[route] = round(rig.microseconds(function), 2)
+        except RuntimeError as error:
+            print(f"PyTorch's route {route} failed on {case}: {error}", file=sys.stderr)
+            theirs = {}
+            break
+    return {
+        "problem": int(case.name),
+        "op": case.op,
+        "dtype": case.dtype,
+        "layout": layout,
+        "x_shape": case.x_shape,
+        "w_shape": case.w_shape,
+        "options": case.geometry,
+        "chosen": chosen,
+        "us": ours,
+        "peer_us": theirs,
+    }
+
+
+def record(drawn: Sequence[tuple[Case, str]], rig: Rig, peer: peers.Torch, file: Path) -> None:
+    """The file is written after every problem, so a run that is cut short keeps what it measured."""
+    begun = run.begin(rig, peer)
+    head = {"format": FORMAT, "version": VERSION, "date": begun.date, "gpu": begun.gpu}
+    head |= {"versions": begun.versions, "seed": SEED, "problems": len(drawn)}
+    lines = []
+    for case, layout in drawn:
+        lines += [json.dumps(measure(replace(case, op=op), layout, rig, peer)) for op in PASSES]
+        file.write_text(json.dumps(head)[:-1] + ', "cases": [\n' + ",\n".join(lines) + "\n]}\n", "utf-8")
+
+
+def load(file: Path) -> dict[str, Any]:
+    recording = json.loads(file.read_text("utf-8"))
+    found = recording.get("format"), recording.get("version")
+    if found != (FORMAT, VERSION):
+        raise ValueError(f"{file} has format and version {found}; expected {(FORMAT, VERSION)}")
+    return recording
+
+
+def _over_best(case: dict[str, Any]) -> float:
+    return case["us"]["auto"] / min(us for name, us in case["us"].items() if name != "auto")
+
+
+def _ratios(cases: Sequence[dict[str, Any]], key: str | None = None, value: str | None = None) -> list[float]:
+    chosen = (case for case in cases if case["peer_us"] and (key is None or case[key] == value))
+    return [min(case["peer_us"].values()) / case["us"]["auto"] for case in chosen]
+
+
+def summary(recording: dict[str, Any]) -> str:
+    """Markdown, which also reads well in a terminal."""
+    cases = recording["cases"]
+    worst = max(cases, key=_over_best)
+    subsets = {"all": _ratios(cases)}
+    for key, values in (("op", PASSES), ("layout", LAYOUTS), ("dtype", ("float16", "float32"))):
+        subsets |= {value: _ratios(cases, key, value) for value in values}
+    rows = []
+    for name, ratios in subsets.items():
+        if ratios:
+            figures = [*np.percentile(ratios, [0, 10, 50, 90, 100]), statistics.geometric_mean(ratios)]
+            losses = sum(ratio < 1 for ratio in ratios)
+            rows.append([name, str(len(ratios)), *(f"{value:.2f}x" for value in figures), str(losses)])
+    header = ["ratio to PyTorch", "cases", "least", "10%", "median", "90%", "most", "mean", "below 1"]
+    versions = ", ".join(f"{name} {version}" for name, version in recording["versions"].items())
+    return "\n\n".join(
+        [
+            f"{len(cases) // len(PASSES)} of {recording['problems']} problems were measured, on "
+            f"{recording['gpu']} on {recording['date'][:10]}, with {versions}.",
+            f'At worst, `"auto"` takes **{_over_best(worst):.2f}x** the time of our best algorithm: '
+            f"`{worst['chosen']}` on {worst['op']}, {worst['dtype']}, {worst['layout']}, "
+            f"x {tuple(worst['x_shape'])}, w {tuple(worst['w_shape'])}.",
+            Table(header, rows, text_columns=1).markdown(),
+        ]
+    )
+
+
+def _draw(recording: dict[str, Any], file: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+    cases = recording["cases"]
+    octaves = np.log2([1, *_ratios(cases)])
+    edges = 2 ** np.arange(math.floor(octaves.min()), math.floor(octaves.max()) + 1.1, 0.25)
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    axes = figure.add_subplot(title=f"Random depthwise problems, on {recording['gpu']}", ylabel="cases")
+    axes.hist([_ratios(cases, "op", op) for op in PASSES], list(edges), stacked=True, label=list(PASSES))
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.set_xlabel("PyTorch's time / ours (right of the line, we are faster)")
+    axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}x"), minor_formatter=NullFormatter())
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(file)
+
+
+def generate(docs: Path) -> None:
+    """Write ``_generated/random.md`` and its figure."""
+    output = docs / "_generated"
+    output.mkdir(exist_ok=True)
+    text = "Nothing is recorded."
+    if (docs / RECORDED).exists():
+        recording = load(docs / RECORDED)
+        _draw(recording, output / "random.svg")
+        text = (
+            f"{summary(recording)}\n\n![A histogram of PyTorch's time over ours](/_generated/random.svg)\n\n"
+            f"{{download}}`The recorded file </{RECORDED.as_posix()}>`."
+        )
+    (output / "random.md").write_text(text + "\n", "utf-8")
+
+
+def setup(app: Any) -> dict[str, bool]:
+    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
+    return {"parallel_read_safe": True}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help=f"the JSON to write, such as docs/{RECORDED}")
+    file = parser.parse_args(arguments).file
+    began = time.perf_counter()
+    try:
+        peer = peers.Torch.on_gpu()  # Before CuPy, so that it loads the CUDA libraries it was built for.
+        rig = GpuRig(repeats=5)
+    except (ImportError, OSError, RuntimeError) as error:
+        parser.error(f"this needs a GPU, CuPy and PyTorch: {error}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    drawn = problems()
+    work = [
+        (variant, layout)
+        for case, layout in drawn
+        for op in PASSES
+        for variant in _variants(replace(case, op=op))
+    ]
+    precompile.compile_all(work, rig.device)
+    print(f"Compiled at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
+    record(drawn, rig, peer, file)
+    print(f"Measured at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
+    print(summary(load(file)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""The random problems, from drawing them to the page, on the emulator with a scripted clock."""
+
+import runpy
+from types import SimpleNamespace
+
+import pytest
+
+import kernels_cu
+from kernels_cu.bench import peers, workloads
+from tests.kernels_cu.bench.host import HostRig
+from tests.libraries import ROOT
+
+script = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/scripts/random_depthwise.py")))
+
+
+def test_the_problems_are_seeded_new_and_varied():
+    drawn = script.problems()
+    assert drawn == script.problems()
+    shapes = {case.x_shape for case, _ in drawn}
+    assert len(shapes) == 100
+    assert not shapes & {case.x_shape for case in workloads.all_cases()}
+    assert all(case.problem.is_depthwise for case, _ in drawn)
+    assert len({(case.problem.rank, case.dtype, layout) for case, layout in drawn}) == 12
+
+
+def test_from_a_run_to_the_page(torch, tmp_path):
+    pytest.importorskip("matplotlib")
+    page, file = tmp_path / "_generated/random.md", tmp_path / script.RECORDED
+    script.generate(tmp_path)
+    assert page.read_text() == "Nothing is recorded.\n"
+
+    file.parent.mkdir(parents=True)
+    with kernels_cu.emulate():
+        script.record(script.problems(1, (100, 1000)), HostRig([15]), peers.Torch(torch), file)
+    script.generate(tmp_path)
+    assert "**1.50x**" in page.read_text()
+    assert "| all | 3 | 0.67x |" in page.read_text()
+    assert page.with_suffix(".svg").exists()
+
+    file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(ValueError, match="version"):
+        script.load(file)
