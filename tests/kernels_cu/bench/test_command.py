@@ -86,7 +86,7 @@ def test_one_lost_term_of_a_long_sum_is_found(monkeypatch):
     right = kernels_cu.conv_grad_weight
     monkeypatch.setattr(kernels_cu, "conv_grad_weight", lambda *args, **options: right(*args, **options) - 1)
     assert "dw is wrong" in run.measure(case, LAYOUTS[:1], HostRig(), None).failure
-    monkeypatch.setattr(run, "_verify_exactly", lambda operands: None)
+    monkeypatch.setattr(run, "verify_exactly", lambda operands: None)
     assert run.measure(case, LAYOUTS[:1], HostRig(), None).failure is None, "normal data alone misses it"
 
 
