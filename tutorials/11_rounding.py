@@ -206,7 +206,7 @@ except AssertionError as failure:
 # What next
 # ---------
 # Store narrow, sum wide, and round once. The library's own kernels follow that rule for float16 and bfloat16
-# data, and ``check`` can tell you whether yours do.
+# data, and ``check`` can tell you whether yours do. Lesson 12 puts the course to work on an image filter.
 #
 # **Exercise:** ``wide_sum``. In a clone, ``python tutorials/exercises/check.py wide_sum`` checks your answer,
 # and the Exercises page has hints.

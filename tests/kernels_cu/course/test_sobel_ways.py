@@ -1,0 +1,28 @@
+"""The Sobel lesson's ways are right, and their recording can be read back."""
+
+import numpy as np
+import pytest
+
+import kernels_cu
+import refconv
+from kernels_cu.course import sobel
+
+
+@pytest.mark.parametrize("package", [refconv, kernels_cu], ids=lambda package: package.__name__)
+def test_every_way_is_verified_and_recorded(package, tmp_path):
+    file = tmp_path / "sobel.json"
+    assert sobel.read(file) is None
+    with kernels_cu.emulate():
+        sobel.verify(package, np, (2, 3, 9, 12))
+        times = sobel.measure(package, np, lambda call: 1.0, (2, 3, 9, 12))
+    sobel.write(file, sobel.Recording("none", times), {})
+    assert sobel.read(file) == ("none", {name: {"forward": 1, "backward": 1} for name in sobel.WAYS})
+
+    file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(ValueError, match="version"):
+        sobel.read(file)
+
+
+def test_a_shipped_recording_has_every_way():
+    recording = sobel.read()
+    assert recording is None or list(recording.microseconds) == list(sobel.WAYS)
