@@ -7,7 +7,7 @@ simple task that it declared. ``engine.py`` carries them out.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -81,14 +81,17 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
     """``given`` places the two operands, the result, the bias and the residual, in normal form."""
     op, dtype = call.op, call.promoted
     _check_limits(call.problem)
-    pads = call.problem.padding_mode != "zeros" and max(map(max, call.problem.padding)) > 0
-    problem = call.problem.after_padding() if pads else call.problem
+    problem = call.problem
     channels_last = _is_channels_last(call, given)
     if call.algorithm == "auto":
         name, reason = _automatic(op, problem, dtype, channels_last)
     else:
         name, reason = _requested(call.algorithm, op, problem, dtype)
     algorithm = ALGORITHMS[name]
+    if max(map(max, problem.padding)) <= 0:
+        problem = replace(problem, padding_mode="zeros")
+    pads = problem.padding_mode != "zeros" and not algorithm.PADDING_MODES
+    problem = problem.after_padding() if pads else problem
 
     def stand_in(
         array: Placement | None,

@@ -2,8 +2,7 @@
 // The host orders the axes so that the last one is the destination's contiguous one.
 #include "axes.cuh"
 #include "epilogue.cuh"
-
-enum PaddingMode : int { kZeros, kReflect, kReplicate, kCircular, kSymmetric };
+#include "padding.cuh"
 
 template <typename Index>
 struct Mapping {
@@ -12,17 +11,6 @@ struct Mapping {
   Axes<Index> low;                           // the padding before each axis
   Index count, mode, conjugate;
 };
-
-// The element that a padded position reads, or -1 for a zero. refconv/padding.py draws the modes.
-template <typename Index>
-__device__ __forceinline__ Index source_of(Index position, Index size, Index mode) {
-  if (within(position, size)) return position;
-  if (mode == kZeros) return -1;
-  if (mode == kReplicate || size == 1) return position < 0 ? 0 : size - 1;
-  const Index period = mode == kCircular ? size : mode == kSymmetric ? 2 * size : 2 * size - 2;
-  const Index phase = (position % period + period) % period;
-  return phase < size ? phase : period - phase - (mode == kSymmetric);
-}
 
 // Reads bytes one by one if the address may not be a multiple of the element's size.
 template <typename T, bool kAligned>
@@ -55,23 +43,19 @@ __global__ void copy(const void* source, To* destination, Mapping<Index> m) {
   destination[offset_of(at, m.strides)] = convert<To>(m.conjugate ? conjugate(value) : value);
 }
 
-// Sums the padded positions that read the element `at`: its own, and some on either border.
+// Sums the padded positions that read the element `at`.
 template <int kAxis, typename Acc, typename Index>
 __device__ __forceinline__ Acc gather_readers(const Acc* padded, const Axes<Index>& at,
                                               const Mapping<Index>& m) {
   if constexpr (kAxis == kAxes) {
     return *padded;
   } else {
-    const Index low = m.low[kAxis], size = m.shape[kAxis], own = at[kAxis] + low;
+    const Index low = m.low[kAxis];
     Acc sum = {};
-#pragma unroll 1
-    for (Index position = 0; position < m.source_shape[kAxis]; ++position) {
-      if (within(position - low, size) && position != own) {
-        position = (position < own ? own : low + size) - 1;  // Skip the rest of the interior.
-      } else if (source_of(position - low, size, m.mode) == at[kAxis]) {
-        sum = sum + gather_readers<kAxis + 1>(padded + position * m.source_strides[kAxis], at, m);
-      }
-    }
+    for_each_reader(
+        at[kAxis], m.shape[kAxis], -low, m.source_shape[kAxis] - low, m.mode, [&](Index position) {
+          sum = sum + gather_readers<kAxis + 1>(padded + (position + low) * m.source_strides[kAxis], at, m);
+        });
     return sum;
   }
 }

@@ -1,5 +1,7 @@
 """Options, markers and the fixtures that run one test on NumPy, the emulator or a GPU."""
 
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -20,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):  # The workers inherit this, and already fill the cores.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     if config.getoption("no_pool"):
         import cupy
 

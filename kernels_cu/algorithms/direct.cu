@@ -5,6 +5,7 @@
 // Along each spatial axis, output o and tap t meet at input  i = o * stride + t * dilation - padding.
 #include "axes.cuh"
 #include "epilogue.cuh"
+#include "padding.cuh"
 #include "reduce.cuh"
 
 template <typename Index>
@@ -24,6 +25,7 @@ struct Geometry {
   // The output that meets `input` through `tap`, or -1 if none does.
   __device__ Index output(int axis, Index input, Index tap) const {
     const Index distance = input + padding[axis] - tap * dilation[axis];
+    if (stride[axis] == 1) return within(distance, y_shape[axis]) ? distance : -1;  // no division
     if (distance < 0 || distance % stride[axis] != 0) return -1;
     return distance / stride[axis] < y_shape[axis] ? distance / stride[axis] : -1;
   }
@@ -100,6 +102,72 @@ __global__ void direct_grad_input(const T* __restrict__ dy, const T* __restrict_
                       w + offset_of(in_w, g.w_strides), g.w_strides[0], filters);
       });
   dx[offset_of(at, g.x_strides)] = convert<Out>(epilogue.finish(sum, offset_of(at, g.residual_strides)));
+}
+
+// The elements of one channel that some padding reads: `low` and `high` of them at each end of each axis.
+template <typename Index>
+struct Frame {
+  Axes<Index> low, high;
+  Index count, mode;
+
+  // The frame is cut into one slab for each axis: that axis's two ends, inside the frame of the axes
+  // before it.
+  __device__ __forceinline__ Axes<Index> position(Index index, const Axes<Index>& shape) const {
+    Axes<Index> extent = shape, at = {};
+    extent[0] = extent[1] = 1;
+#pragma unroll
+    for (int axis = 2; axis < kAxes; ++axis) {
+      extent[axis] = low[axis] + high[axis];
+      const Index slab = extent[2] * extent[3] * extent[4], interior = shape[axis] - extent[axis];
+      if (within(index, slab)) {
+        at = position_of(index, extent);
+        if (at[axis] >= low[axis]) at[axis] += interior;
+#pragma unroll
+        for (int before = 2; before < axis; ++before) at[before] += low[before];
+      }
+      index -= slab;
+      extent[axis] = interior;
+    }
+    return at;
+  }
+};
+
+// Adds the products of every output that reads the element `at`, itself or as padding.
+template <int kAxis, typename Acc, typename T, typename Index>
+__device__ __forceinline__ Acc add_readers(Acc sum, const T* dy, const T* w, const Axes<Index>& at,
+                                           const Geometry<Index>& g, Index mode) {
+  if constexpr (kAxis == kAxes) {
+    return add_dot(sum, dy, g.y_strides[1], w, g.w_strides[0], g.group_out_channels);
+  } else {
+    const Index last = g.input(kAxis, g.y_shape[kAxis] - 1, g.w_shape[kAxis] - 1);
+    for_each_reader(at[kAxis], g.x_shape[kAxis], -g.padding[kAxis], last + 1, mode, [&](Index position) {
+#pragma unroll 1
+      for (Index tap = 0; tap < g.w_shape[kAxis]; ++tap) {
+        const Index output = g.output(kAxis, position, tap);
+        if (output < 0) continue;
+        sum = add_readers<kAxis + 1>(sum, dy + output * g.y_strides[kAxis], w + tap * g.w_strides[kAxis], at,
+                                     g, mode);
+      }
+    });
+    return sum;
+  }
+}
+
+// With a padding mode, dx differs from that of zero padding only in the frame. So a depthwise kernel can
+// ignore the mode, and this one then writes the frame again, whole, so that it is rounded only once.
+template <typename T, typename Out, typename Index>
+__global__ void grad_input_frame(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
+                                 const void*, const void*, Geometry<Index> g, Frame<Index> frame) {
+  Index index = global_thread<Index>();
+  if (index >= g.count) return;
+  const Index channel = g.channels_last ? peel(index, g.x_shape[1]) : 0;
+  Axes<Index> at = frame.position(peel(index, frame.count), g.x_shape);
+  at[1] = g.channels_last ? channel : peel(index, g.x_shape[1]);
+  at[0] = index;
+  const Index first_filter = at[1] * g.group_out_channels;
+  dy += at[0] * g.y_strides[0] + first_filter * g.y_strides[1];
+  const auto sum = add_readers<2>(Accumulator<T>{}, dy, w + first_filter * g.w_strides[0], at, g, frame.mode);
+  dx[offset_of(at, g.x_strides)] = convert<Out>(sum);
 }
 
 // Block (element, split): its threads stride over the images and outputs. dw is contiguous.

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from kernels_cu import abi, reductions
 from kernels_cu.algorithms.task import FusedSchedule, Schedule, SplitSchedule, Task, shapes
 from kernels_cu.placement import is_channels_last
 from kernels_cu.reductions import SplitSum
-from kernels_cu.runtime.kernel import Launch, library_kernel
+from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel
+from refconv import padding
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem
 
 ANY_STRIDES = True
+PADDING_MODES = False
 
 _THREADS = 256
 
@@ -21,37 +25,24 @@ def refusal(op: str, problem: ConvProblem, dtype: DType) -> str | None:
     return None
 
 
-def schedule(task: Task) -> Schedule:
+def _geometry(task: Task, count: int, splits: int = 1) -> tuple[DType, np.void]:
+    """The index type and the ``Geometry``."""
     problem = task.problem
     result_shape = shapes(task.op, problem)[2]
-    elements = math.prod(result_shape)
-    if task.op == "grad_weight":
-        count = problem.batch * math.prod(problem.out_size)
-        threads, splits = reductions.share_out(elements, count, task.device)
-        grid = (elements, splits, 1)
-    else:
-        count, threads, splits = elements, _THREADS, 1
-        grid = (abi.ceil_div(elements, threads), 1, 1)
-
-    x, w, y = {
-        "forward": (task.first, task.second, task.result),
-        "grad_input": (task.result, task.second, task.first),
-        "grad_weight": (task.second, task.result, task.first),
-    }[task.op]
     sizes = (problem.x_shape, problem.w_shape, problem.y_shape, result_shape)
-    strides = [
-        array.element_strides(size) for array, size in zip((x, w, y, task.residual or task.result), sizes)
-    ]
+    arrays = (*task.x_w_y, task.residual or task.result)
+    strides = [array.element_strides(size) for array, size in zip(arrays, sizes)]
     low = [low for low, _ in problem.padding]
     index = abi.index_type(
         count,
-        elements,
+        math.prod(result_shape),
         *map(abi.reach, sizes, strides),
-        *map(max, sizes),
+        *problem.x_shape,
+        *problem.y_shape,
         *problem.padded_size,
         *map(abs, low),
     )
-    geometry = abi.struct(
+    return index, abi.struct(
         index,
         *(abi.five_axes(size, 1) for size in sizes[:3]),
         *(abi.five_axes(steps, 0) for steps in strides),
@@ -64,11 +55,52 @@ def schedule(task: Task) -> Schedule:
         is_channels_last(result_shape, task.result.strides),
     )
 
-    kernel = library_kernel(
-        "algorithms/direct.cu", f"direct_{task.op}", *task.type_names, abi.type_name(index)
+
+def _kernel(task: Task, name: str, index: DType) -> Kernel:
+    return library_kernel("algorithms/direct.cu", name, *task.type_names, abi.type_name(index))
+
+
+def _thread_each(kernel: Kernel, count: int) -> tuple[Launch]:
+    return (Launch(kernel, (abi.ceil_div(count, _THREADS), 1, 1), (_THREADS, 1, 1)),)
+
+
+def schedule(task: Task) -> Schedule:
+    problem, name = task.problem, f"direct_{task.op}"
+    elements = math.prod(shapes(task.op, problem)[2])
+    if task.op != "grad_weight":
+        index, geometry = _geometry(task, elements)
+        launches = _thread_each(_kernel(task, name, index), elements)
+        return FusedSchedule("one thread for each element", launches, (task.epilogue_flags, geometry))
+    terms = problem.batch * math.prod(problem.out_size)
+    threads, splits = reductions.share_out(elements, terms, task.device)
+    index, geometry = _geometry(task, terms, splits)
+    launch = Launch(_kernel(task, name, index), (elements, splits, 1), (threads, 1, 1))
+    split_sum = SplitSum.of(launch, (geometry,), elements, splits, task.dtype, task.result.dtype)
+    return SplitSchedule(f"{splits} x {threads} threads for each weight", split_sum)
+
+
+def _frame_widths(size: int, amounts: tuple[int, int], mode: str) -> tuple[int, int]:
+    """How far in from each end of an axis the padding reads."""
+    low, high = (max(amount, 0) for amount in amounts)
+    if mode == "circular":
+        low, high = high, low
+    elif mode == "replicate":
+        low, high = min(low, 1), min(high, 1)
+    elif mode == "reflect":  # It starts from the second element.
+        low, high = low + (low > 0), high + (high > 0)
+    return (low, high) if low + high < size else (size, 0)
+
+
+def frame_schedule(task: Task) -> Schedule:
+    """Turns an input gradient that was computed for zero padding into that of the task's padding mode."""
+    problem = task.problem
+    widths = [_frame_widths(*axis, problem.padding_mode) for axis in zip(problem.size, problem.padding)]
+    in_frame = math.prod(problem.size) - math.prod(
+        size - sum(ends) for size, ends in zip(problem.size, widths)
     )
-    launch = Launch(kernel, grid, (threads, 1, 1))
-    if task.op == "grad_weight":
-        split_sum = SplitSum.of(launch, (geometry,), elements, splits, task.dtype, task.result.dtype)
-        return SplitSchedule(f"{splits} x {threads} threads for each weight", split_sum)
-    return FusedSchedule("one thread for each element", (launch,), (task.epilogue_flags, geometry))
+    count = problem.batch * problem.in_channels * in_frame
+    index, geometry = _geometry(task, count)
+    ends = (abi.five_axes((0, 0, *side), 0) for side in zip(*widths))
+    frame = abi.struct(index, *ends, in_frame, padding.MODES.index(problem.padding_mode))
+    launches = _thread_each(_kernel(task, "grad_input_frame", index), count)
+    return FusedSchedule("one thread for each element that the padding reads", launches, (geometry, frame))

@@ -19,6 +19,12 @@ _FILTER_REGISTERS = 100
 """A larger filter is read through the cache, and its gradient is cut into pieces."""
 
 
+SHORT_WALK = 16
+"""At memory speed, short walks keep the running blocks close together in memory, and end together."""
+_WALKABLE_BATCH = 8
+"""A shorter walk would not repay a thread's set-up."""
+
+
 class Tile(NamedTuple):
     """A thread's patch, counted in elements of y, and how wide its accesses are."""
 
@@ -28,6 +34,9 @@ class Tile(NamedTuple):
     y_vector: int = 1
     bundle: int = 1
     """With channels last, the channels that a thread takes together. The vectors are then 1."""
+    walks_batch: bool = False
+    """Whether the walk goes through the batch, and not along the first spatial axis."""
+    longest_walk: int = 64
 
 
 def words(dtype: DType) -> int:
@@ -35,9 +44,9 @@ def words(dtype: DType) -> int:
     return abi.accumulator(dtype).itemsize // 4
 
 
-def compiled_axes(op: str, problem: ConvProblem, dtype: DType, channels_last: bool) -> Axes:
+def compiled_axes(op: str, problem: ConvProblem, dtype: DType, walks_batch: bool) -> Axes:
     """The problem's axes, with the taps of one piece of the filter if it is a weight gradient."""
-    axes = Axes.of(problem, channels_last)
+    axes = Axes.of(problem, walks_batch)
     if op != "grad_weight":
         return axes
     room = _FILTER_REGISTERS // words(dtype)
@@ -64,11 +73,10 @@ def held_values(op: str, axes: Axes, tile: Tile) -> int:
     return tile.bundle * ((walk.lag + 1) * patch + (walk.stride + 1) * window)
 
 
-def filter_registers(task: Task, axes: Axes, bundle: int) -> int:
-    """For the weights, or for the sums of their gradient. 0 if the weights are read at each use."""
-    registers = axes.taps * words(task.dtype) * bundle
-    several_filters = task.op == "grad_input" and task.problem.group_out_channels > 1
-    return 0 if several_filters or registers > _FILTER_REGISTERS else registers
+def held_filters(task: Task, axes: Axes, bundle: int) -> int:
+    """The filters that a thread keeps in registers: all that it uses, or none."""
+    filters = task.problem.group_out_channels if task.op == "grad_input" else 1
+    return filters if filters * axes.taps * words(task.dtype) * bundle <= _FILTER_REGISTERS else 0
 
 
 def _allows(array: Placement | None, length: int, count: int) -> bool:
@@ -96,52 +104,99 @@ def _bundle(task: Task, axes: Axes, most: int) -> int:
     problem = task.problem
     arrays = [task.first, task.second] + [task.result, task.bias, task.residual] * (task.op != "grad_weight")
     for bundle in (8, 4, 2) if problem.group_out_channels == 1 else ():
-        fits = bundle <= most and filter_registers(task, axes, bundle)
+        fits = bundle <= most and held_filters(task, axes, bundle)
         if fits and all(_allows(array, problem.in_channels, bundle) for array in arrays):
             return bundle
     return 1
 
 
-def fitted(task: Task, axes: Axes, rows: int, columns: int, bundle: int = 1) -> Tile:
+def maps_padding(task: Task) -> bool:
+    """Whether the kernel reads x through a padding mode."""
+    return task.problem.padding_mode != "zeros" and task.op != "grad_input"
+
+
+def fitted(task: Task, rows: int, columns: int, bundle: int = 1, walks_batch: bool = False) -> Tile:
     """A tile of at most this size, halved until it fits the registers."""
-    rows, columns = (
-        rows if task.problem.rank == 3 else 1,
-        1 if task.channels_last and task.problem.rank == 1 else columns,
+    axes = compiled_axes(task.op, task.problem, task.dtype, walks_batch)
+    across = task.problem.rank + walks_batch - 1  # the axes of a plane
+    bundle = _bundle(task, axes, bundle) if task.channels_last else 1
+    tile = Tile(
+        rows if across > 1 else 1, columns if across > 0 else 1, bundle=bundle, walks_batch=walks_batch
     )
-    tile = Tile(rows, columns, bundle=_bundle(task, axes, bundle) if task.channels_last else 1)
-    while tile != Tile():
-        needed = filter_registers(task, axes, tile.bundle) + held_values(task.op, axes, tile) * words(
-            task.dtype
-        )
-        if needed <= REGISTERS:
+    while tile.rows * tile.columns * tile.bundle > 1:
+        values = held_values(task.op, axes, tile) + maps_padding(task) * axes.columns.window(tile.columns)
+        weights = held_filters(task, axes, tile.bundle) * axes.taps * tile.bundle
+        if (weights + values) * words(task.dtype) <= REGISTERS:
             break
         field = "rows" if tile.rows > 1 else "columns" if tile.columns > 1 else "bundle"
         tile = tile._replace(**{field: getattr(tile, field) // 2})
-    return (
-        tile
-        if task.channels_last
-        else Tile(tile.rows, tile.columns, *_vectors(task, axes.columns, tile.columns))
-    )
+    x_vector, y_vector = (1, 1) if task.channels_last else _vectors(task, axes.columns, tile.columns)
+    return tile._replace(x_vector=1 if maps_padding(task) else x_vector, y_vector=y_vector)
 
 
-def _channels_first_3d(task: Task, axes: Axes) -> tuple[int, int]:
-    """16-bit data with stride 1 is limited by instructions, so it wants the most reuse. Everything else is
-    limited by memory, and wants many light threads whose accesses lie side by side."""
-    x_vector, _ = _vectors(task, axes.columns, patch_columns=4)
-    is_16_bit, strided = task.dtype.itemsize == 2, axes.columns.stride > 1
-    if task.op == "grad_weight":
-        if strided:
-            return 1, 4 if is_16_bit else 2
-        return 2 if is_16_bit and x_vector > 1 else 1, 4
+# The rest is what was fastest on an H100. A pass that is limited by instructions (many taps, 16-bit data,
+# stride 1) wants a large patch, for reuse. One that is limited by memory wants many light threads whose
+# accesses lie side by side.
+
+
+def _channels_last(task: Task, taps: int, strided: bool) -> Tile:
+    for_weights, width = task.op == "grad_weight", task.problem.out_size[-1]
+    if task.problem.rank == 3:
+        if for_weights:
+            return fitted(task, 2, 2, bundle=1) if strided else fitted(task, 2, 4, bundle=2)
+        return fitted(task, 1 if strided else 2, 2, bundle=2)
+    if strided or task.problem.rank == 1:
+        return fitted(task, 1, 2 if for_weights else 1, bundle=4)
+    if taps <= 9 and not for_weights:
+        return fitted(task, 1, 2, bundle=4)
+    # No vector runs along the columns, so a patch may have any width. Image models' maps are multiples of 7.
+    columns = 7 if width % 7 == 0 or width > 48 else 4
+    return fitted(task, 1, columns, bundle=2 if taps <= 25 else 1)
+
+
+def _channels_first_3d(task: Task, x_vector: int, strided: bool) -> Tile:
+    is_16_bit = task.dtype.itemsize == 2
     if strided:
-        return 1, min(x_vector, 4 if is_16_bit else 2)
+        widest = 4 if is_16_bit else 2
+        return fitted(task, 1, widest if task.op == "grad_weight" else min(x_vector, widest))
     if x_vector == 1:
-        return 2, 2
-    return 2 if is_16_bit else 1, 4
+        return fitted(task, 1, 4) if task.op == "grad_weight" else fitted(task, 2, 2)
+    return fitted(task, 2 if is_16_bit else 1, 4)
 
 
-def choose(task: Task, axes: Axes) -> Tile:
-    """The choices are those that were fastest on an H100, by filter size, stride, dtype and layout."""
+def _channels_first_2d(task: Task, x_vector: int, taps: int, strided: bool) -> Tile:
+    """Walking through the batch reads whole planes in order, but each row once for every row of taps."""
+    problem = task.problem
+    image = max(math.prod(shape[1:]) for shape in (problem.x_shape, problem.y_shape))
+    is_plain = (
+        problem.padding_mode == "zeros" and problem.group_out_channels == 1 and problem.span == problem.taps
+    )
+    walks_batch = is_plain and taps <= 25 and problem.batch >= _WALKABLE_BATCH and image < abi.INT_LIMIT // 2
+    if strided:
+        return fitted(task, 1, 4 if task.op == "grad_weight" else 2, walks_batch=walks_batch)
+    if walks_batch and task.op == "grad_weight" and _vectors(task, Axes.of(problem, True).columns, 8)[0] == 8:
+        return fitted(task, 2, 8, walks_batch=True)._replace(longest_walk=SHORT_WALK)
+    if walks_batch:
+        return fitted(task, 2 if task.dtype.itemsize == 2 or taps > 9 else 1, 4, walks_batch=True)
+    return fitted(task, 1, 2 if x_vector == 1 else 4)
+
+
+def _patch(task: Task) -> Tile:
+    problem = task.problem
+    taps, strided = math.prod(problem.taps), problem.stride[-1] > 1
     if task.channels_last:
-        return fitted(task, axes, 2, 2, 4)
-    return fitted(task, axes, *(_channels_first_3d(task, axes) if task.problem.rank == 3 else (1, 4)))
+        return _channels_last(task, taps, strided)
+    if problem.rank == 1:
+        return fitted(task, 1, 8 if taps > 9 and not strided else 4, walks_batch=True)
+    x_vector, _ = _vectors(task, Axes.of(problem, walks_batch=False).columns, patch_columns=4)
+    if problem.rank == 2:
+        return _channels_first_2d(task, x_vector, taps, strided)
+    return _channels_first_3d(task, x_vector, strided)
+
+
+def choose(task: Task) -> Tile:
+    problem, tile = task.problem, _patch(task)
+    is_light = problem.rank == 2 and math.prod(problem.taps) <= 9
+    if is_light and (problem.stride[-1] > 1 or not (tile.walks_batch or task.op == "grad_weight")):
+        return tile._replace(longest_walk=SHORT_WALK)
+    return tile

@@ -14,7 +14,8 @@
 // the rim that they share comes from the L1 cache, and there is no shared memory and no barrier. The
 // next plane is already on its way while this one is multiplied.
 //
-// A 2D problem walks down its rows, as planes of height 1. A 1D problem walks through the batch.
+// A 2D problem walks down its rows, as planes of height 1. A 1D problem walks through the batch,
+// and so does a 2D one whose rows are too short to keep a warp's accesses together.
 //
 // With channels last, the same walk is given a Bundle of neighbouring channels as its element type, and
 // neighbouring threads own neighbouring bundles. A 1D problem then walks along its length.
@@ -41,30 +42,32 @@ __device__ __forceinline__ void shift_slots(Acc (&slots)[kSlots][kRows][kColumns
 
 constexpr int kWalkThreads = 128;
 
-// A small filter is held in registers. A large one is read through the cache at each use.
-template <typename T, int kTaps, bool kInRegisters>
+// kHeld small filters are held in registers. With kHeld = 0, weights are read through the cache at each use.
+template <typename T, int kTaps, int kHeld>
 struct Filter {
-  static_assert(kInRegisters || kChannelsIn<T> == 1, "only registers can hold the weights in bundles");
+  static constexpr bool kInRegisters = kHeld > 0;
+  static constexpr int kUnroll = kInRegisters ? kHeld : 1;
+  static_assert(kHeld == 1 || kChannelsIn<T> == 1, "a bundle has one filter for each channel, in registers");
   const T* address;
-  Accumulator<T> held[kInRegisters ? kTaps : 1];
+  Accumulator<T> held[kInRegisters ? kHeld * kTaps : 1];
 
   __device__ __forceinline__ explicit Filter(const T* address) : address(address) {
     if constexpr (kInRegisters) {
 #pragma unroll
-      for (int i = 0; i < kTaps; ++i) {
+      for (int i = 0; i < kHeld * kTaps; ++i) {
         // A bundle's filters lie one after another. They are loaded in wide pieces, and sorted by tap here.
         Accumulator<T> piece = convert<Accumulator<T>>(address[i]);
 #pragma unroll
         for (int j = 0; j < kChannelsIn<T>; ++j) {
           const int weight = i * kChannelsIn<T> + j;
-          channel_of(held[weight % kTaps], weight / kTaps) = channel_of(piece, j);
+          channel_of(held[weight % (kHeld * kTaps)], weight / (kHeld * kTaps)) = channel_of(piece, j);
         }
       }
     }
   }
 
   __device__ __forceinline__ Accumulator<T> weight(int filter, int tap) const {
-    if constexpr (kInRegisters) return held[tap];
+    if constexpr (kInRegisters) return held[filter * kTaps + tap];
     return convert<Accumulator<T>>(address[filter * kTaps + tap]);
   }
 
@@ -147,7 +150,7 @@ __device__ __forceinline__ void walk(const Walker<TileType>& walker, const Geome
   for (; step < walker.first; ++step) writer.complete(walker, step, g);
 #pragma unroll 1
   for (; step < walker.stop; ++step) {
-#pragma unroll 1
+#pragma unroll FilterType::kUnroll
     for (int channel = 0; channel < filters; ++channel) {
       const bool is_last = channel + 1 == filters;
       reader.corner += is_last ? Walk::kReads * g.source.plane_stride - channel * g.source.channel_stride
@@ -184,7 +187,7 @@ __device__ __forceinline__ auto* in_bundles(const T* array) {
   return reinterpret_cast<const Bundled<T, TileType::kBundle>*>(array);
 }
 
-template <typename T, typename Out, typename TileType, bool kFilterInRegisters, bool kFinish>
+template <typename T, typename Out, typename TileType, int kHeldFilters, bool kFinish>
 __global__ void __launch_bounds__(kWalkThreads)
     sliding_window_forward(const T* __restrict__ x, const T* __restrict__ w, Out* __restrict__ y,
                            const void* bias, const void* residual, EpilogueFlags flags, Geometry g) {
@@ -193,8 +196,8 @@ __global__ void __launch_bounds__(kWalkThreads)
   if (number >= g.walks) return;
   const auto walker = Walker<TileType>::among_all(number, g);
   Reader<TileType, Element> reader(in_bundles<TileType>(x), g.multiplier.divide(walker.channel), walker, g);
-  const Filter<Element, TileType::kTaps, kFilterInRegisters> filter(in_bundles<TileType>(w) +
-                                                                    Int64{walker.channel} * TileType::kTaps);
+  const Filter<Element, TileType::kTaps, kHeldFilters> filter(in_bundles<TileType>(w) +
+                                                              Int64{walker.channel} * TileType::kTaps);
   Writer<TileType, Element, Bundled<Out, TileType::kBundle>, kFinish> writer(
       in_bundles<TileType>(y), {bias, residual, flags}, walker, g);
   walk<false>(walker, g, reader, filter, 1, writer);
@@ -202,18 +205,18 @@ __global__ void __launch_bounds__(kWalkThreads)
 
 // The same walk with the transposed index maps. A patch covers whole strides, so each of its results
 // knows at compile time which taps reach it, and no tap is tested and thrown away.
-template <typename T, typename Out, typename TileType, bool kFilterInRegisters, bool kFinish>
+template <typename T, typename Out, typename TileType, int kHeldFilters, bool kFinish>
 __global__ void __launch_bounds__(kWalkThreads)
     sliding_window_grad_input(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
                               const void* bias, const void* residual, EpilogueFlags flags, Geometry g) {
   using Element = Bundled<T, TileType::kBundle>;
-  const int number = global_thread<int>(), filters = kFilterInRegisters ? 1 : g.multiplier.value;
+  const int number = global_thread<int>(), filters = kHeldFilters ? kHeldFilters : g.multiplier.value;
   if (number >= g.walks) return;
   const auto walker = Walker<TileType>::among_all(number, g);
   const unsigned first_filter = walker.channel * filters;
   Reader<TileType, Element> reader(in_bundles<TileType>(dy), first_filter, walker, g);
-  const Filter<Element, TileType::kTaps, kFilterInRegisters> filter(in_bundles<TileType>(w) +
-                                                                    Int64{first_filter} * TileType::kTaps);
+  const Filter<Element, TileType::kTaps, kHeldFilters> filter(in_bundles<TileType>(w) +
+                                                              Int64{first_filter} * TileType::kTaps);
   Writer<TileType, Element, Bundled<Out, TileType::kBundle>, kFinish> writer(
       in_bundles<TileType>(dx), {bias, residual, flags}, walker, g);
   // Beyond the ends of dy there are no products at all, so an Inf weight must not make a NaN there.
@@ -236,7 +239,8 @@ struct Pieces {
   Corner taps;                    // of the whole filter
   Divisor columns, rows, planes;  // the pieces along each axis
   Divisor splits;                 // the blocks for each piece
-  Divisor members;                // the channels that share a block: 1 with channels first
+  Divisor channel_blocks;
+  Divisor members;  // the channels that share a block: 1 with channels first
 };
 
 template <typename TileType, typename T>
@@ -307,8 +311,10 @@ __global__ void __launch_bounds__(kMaxReducingWarps* kWarpSize)
   g.first_source.plane += first_tap.plane * Walk::kTapDistance;
   g.first_source.row += first_tap.row * Rows::kTapDistance;
   g.first_source.column += first_tap.column * Columns::kTapDistance;
+  // Blocks that share cache lines have neighbouring numbers, and so run at the same time.
+  const unsigned early = TileType::kChannelsLast ? peel(block, pieces.channel_blocks) : 0;
   const int split = peel(block, pieces.splits), splits = pieces.splits.value;
-  const unsigned first_channel = block * pieces.members.value, channels = g.result_channels.value;
+  const unsigned first_channel = (early + block) * pieces.members.value, channels = g.result_channels.value;
   const unsigned channel = first_channel + peel(thread, pieces.members);
   const int walkers = pieces.members.divide(blockDim.x), walks = channel < channels ? g.walks : 0;
 

@@ -12,16 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cu import abi
+from kernels_cu.algorithms import direct
 from kernels_cu.algorithms import sliding_tiles as tiles
 from kernels_cu.algorithms.sliding_tiles import Tile
-from kernels_cu.algorithms.task import FusedSchedule, Schedule, SplitSchedule, Task
-from kernels_cu.algorithms.window import Axes, Axis, cover_patches, cover_steps, volume, walks_the_batch
+from kernels_cu.algorithms.task import Chain, FusedSchedule, Schedule, SplitSchedule, Task
+from kernels_cu.algorithms.window import Axes, Axis, cover_patches, cover_steps, volume
 from kernels_cu.reductions import SplitSum
 from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel, template
+from refconv import padding
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem
 
 ANY_STRIDES = False
+PADDING_MODES = True
 
 _THREADS = 128
 """``kWalkThreads``, and the block of a weight gradient that is split over several."""
@@ -30,8 +33,8 @@ _MAX_TAPS, _MAX_VALUES = 4096, 1024
 """The loops are unrolled, so beyond these the compiler would need many seconds."""
 _THREADS_PER_MULTIPROCESSOR = 256
 """Enough to cover latency, thanks to prefetching. Cutting walks to get more costs more than it gains."""
-_SHORTEST_WALK, _LONGEST_WALK = 4, 64
-_IDLE_ALLOWANCE = 1.15
+_SHORTEST_WALK = 4
+
 _STEPS_PER_REDUCTION = 16
 """A thread's share of a block's reduction costs about one step, so it should walk many."""
 
@@ -42,17 +45,17 @@ def refusal(op: str, problem: ConvProblem, dtype: DType) -> str | None:
         return (
             f"it takes depthwise problems, where groups ({problem.groups}) equals C ({problem.in_channels})"
         )
-    axes = tiles.compiled_axes(op, problem, dtype, channels_last=False)
+    axes = tiles.compiled_axes(op, problem, dtype, walks_batch=problem.rank == 1)
     if axes.taps > _MAX_TAPS or tiles.held_values(op, axes, Tile()) > _MAX_VALUES:
         return (
             f"{problem.taps} taps with stride {problem.stride} and dilation {problem.dilation} make a "
             "window too large for a thread to hold"
         )
-    whole = Axes.of(problem, channels_last=False)
+    whole = Axes.of(problem, walks_batch=problem.rank == 1)
     depth, height, width = (max(axis.size, axis.window(axis.out)) + abs(axis.low) for axis in whole)
     patches = math.prod(max(axis.size, axis.out) for axis in whole[1:])
     images = 1 if problem.rank == 1 else problem.batch
-    walks = images * problem.out_channels * patches * abi.ceil_div(depth, _LONGEST_WALK)
+    walks = images * problem.out_channels * patches * abi.ceil_div(depth, tiles.SHORT_WALK)
     if (
         max(
             depth,
@@ -69,21 +72,21 @@ def refusal(op: str, problem: ConvProblem, dtype: DType) -> str | None:
 
 def fits_registers(op: str, problem: ConvProblem, dtype: DType, channels_last: bool) -> bool:
     """Whether the smallest patch avoids spilling. A kernel that spills is right, but slow."""
-    axes = tiles.compiled_axes(op, problem, dtype, channels_last)
+    axes = tiles.compiled_axes(op, problem, dtype, walks_batch=problem.rank == 1 and not channels_last)
     return tiles.held_values(op, axes, Tile()) * tiles.words(dtype) <= tiles.REGISTERS
 
 
-def _chunk_steps(task: Task, walk: Axis, steps: int, patches: int) -> int:
+def _chunk_steps(task: Task, tile: Tile, walk: Axis, steps: int, patches: int) -> int:
     """Cut the walks until there are enough threads. Each cut repeats the steps that fill the slots."""
     wanted = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, patches)
-    shortest, longest = max(_SHORTEST_WALK, 2 * walk.lag), max(_LONGEST_WALK, 8 * walk.lag)
+    shortest, longest = max(_SHORTEST_WALK, 2 * walk.lag), max(tile.longest_walk, 8 * walk.lag)
     return abi.ceil_div(steps, max(min(wanted, steps // shortest), abi.ceil_div(steps, longest)))
 
 
-def schedule(task: Task, tile: Tile | None = None) -> Schedule:
+def schedule(task: Task) -> Schedule:
     problem, last, transposed = task.problem, task.channels_last, task.op == "grad_input"
-    axes = tiles.compiled_axes(task.op, problem, task.dtype, last)
-    tile = tile or tiles.choose(task, axes)
+    tile = tiles.choose(task)
+    axes = tiles.compiled_axes(task.op, problem, task.dtype, tile.walks_batch)
     vectors = (tile.y_vector, tile.x_vector) if transposed else (tile.x_vector, tile.y_vector)
     covers = steps, down, across = (
         cover_steps(axes.walk, transposed),
@@ -102,22 +105,25 @@ def schedule(task: Task, tile: Tile | None = None) -> Schedule:
         *vectors,
         last,
         tile.bundle,
+        tiles.maps_padding(task),
     )
 
     channels = (problem.in_channels if transposed else problem.out_channels) // tile.bundle
-    images = 1 if walks_the_batch(problem, last) else problem.batch
+    images = 1 if tile.walks_batch else problem.batch
     patches = images * down.patches * across.patches  # in one channel
-    chunk_steps = _chunk_steps(task, axes.walk, steps.patches, patches * channels)
+    chunk_steps = _chunk_steps(task, tile, axes.walk, steps.patches, patches * channels)
     chunks = abi.ceil_div(steps.patches, chunk_steps)
     walks = patches * chunks * (1 if task.op == "grad_weight" else channels)
-    volumes = [volume(shape, last, tile.bundle) for shape in (problem.x_shape, problem.y_shape)]
+    volumes = [
+        volume(shape, last, tile.bundle, tile.walks_batch) for shape in (problem.x_shape, problem.y_shape)
+    ]
     geometry = abi.struct(
         np.int32,
         *(reversed(volumes) if transposed else volumes),
         (cover.first_source for cover in covers),
         (cover.first_result for cover in covers),
         *map(abi.divisor, (across.patches, down.patches, chunks, channels, problem.group_out_channels)),
-        (steps.patches, chunk_steps, walks),
+        (steps.patches, chunk_steps, walks, padding.MODES.index(problem.padding_mode), 0),
     )
     width = (
         f"{tile.bundle} channels at a time"
@@ -126,14 +132,17 @@ def schedule(task: Task, tile: Tile | None = None) -> Schedule:
     )
     words = f"each thread walks a {down.length} x {across.length} patch through {chunk_steps} steps, {width}"
     if task.op == "grad_weight":
-        work = _Work(channels, walks, chunk_steps)
+        work = _Work(Axes.of(problem, tile.walks_batch), channels, walks, chunk_steps)
         return SplitSchedule(words, _split_sum(task, axes, _kernel(task, tile_type), geometry, work))
-    flags = tiles.filter_registers(task, axes, tile.bundle) > 0, bool(task.residual or task.activation)
+    flags = tiles.held_filters(task, axes, tile.bundle), bool(task.residual or task.activation)
     launch = Launch(_kernel(task, tile_type, *flags), (abi.ceil_div(walks, _THREADS), 1, 1), (_THREADS, 1, 1))
-    return FusedSchedule(words, (launch,), (task.epilogue_flags, geometry))
+    walk = FusedSchedule(words, (launch,), (task.epilogue_flags, geometry))
+    return (
+        Chain((walk, direct.frame_schedule(task))) if transposed and problem.padding_mode != "zeros" else walk
+    )
 
 
-def _kernel(task: Task, *arguments: str | bool) -> Kernel:
+def _kernel(task: Task, *arguments: str | int) -> Kernel:
     name = f"sliding_window_{task.op}"
     return library_kernel("algorithms/sliding_window.cu", name, *task.type_names, *arguments)
 
@@ -141,32 +150,38 @@ def _kernel(task: Task, *arguments: str | bool) -> Kernel:
 class _Work(NamedTuple):
     """A weight gradient: each of ``channels`` (bundles) has ``walks`` walks of ``steps`` steps."""
 
+    axes: Axes
     channels: int
     walks: int
     steps: int
 
 
-def _members(channels: int) -> int:
+def _members(channels: int, taps: int) -> int:
     """The neighbouring channels that share a block: the widest power of two that leaves few threads idle."""
     members = abi.WARP
-    while abi.ceil_div(channels, members) * members > channels * _IDLE_ALLOWANCE:
+    allowance = 1.35 if taps <= 9 else 1.2  # With few taps, whole cache lines matter more than idle threads.
+    while abi.ceil_div(channels, members) * members > channels * allowance:
         members //= 2
     return members
 
 
 def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work: _Work) -> SplitSum:
     """Share the walks among the blocks of each piece of each filter."""
-    taps = [axis.taps for axis in Axes.of(task.problem, task.channels_last)]
+    taps = [axis.taps for axis in work.axes]
     pieces = [abi.ceil_div(whole, axis.taps) for whole, axis in zip(taps, piece)]
-    members = _members(work.channels) if task.channels_last else 1
-    sums = abi.ceil_div(work.channels, members) * math.prod(pieces)
+    members = _members(work.channels, piece.taps) if task.channels_last else 1
+    channel_blocks = abi.ceil_div(work.channels, members)
+    sums = channel_blocks * math.prod(pieces)
     to_fill = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, sums * members)
     at_length = abi.ceil_div(work.walks, abi.ceil_div(_STEPS_PER_REDUCTION, work.steps))
     threads = members * max(min(work.walks, to_fill), at_length)
     splits = 1 if threads <= _MAX_REDUCING_THREADS else abi.ceil_div(threads, _THREADS)
     block = abi.WARP * abi.ceil_div(threads, splits * abi.WARP)
     launch = Launch(kernel, (sums * splits, 1, 1), (block, 1, 1))
-    structs = geometry, abi.struct(np.int32, taps, *map(abi.divisor, (*reversed(pieces), splits, members)))
+    structs = (
+        geometry,
+        abi.struct(np.int32, taps, *map(abi.divisor, (*reversed(pieces), splits, channel_blocks, members))),
+    )
     return SplitSum.of(
         launch, structs, math.prod(task.problem.w_shape), splits, task.dtype, task.result.dtype
     )

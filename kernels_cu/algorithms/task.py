@@ -25,7 +25,7 @@ def shapes(op: str, problem: ConvProblem) -> tuple[Shape, Shape, Shape]:
 
 @dataclass(frozen=True)
 class Task:
-    """One pass in its simplest form: zero padding, and aligned operands of one dtype.
+    """One pass in its simplest form: aligned operands of one dtype, and zero padding unless it takes modes.
 
     Unless the algorithm takes any strides, the arrays are dense, and all but the weights are in the one
     layout that ``channels_last`` names. dw and the bias are always contiguous.
@@ -119,10 +119,37 @@ class SplitSchedule:
         self.sum.run(backend, (first, second), result)
 
 
+@dataclass(frozen=True)
+class Chain:
+    """Schedules that run on the same arrays, one after another."""
+
+    parts: tuple[Schedule, ...]
+
+    @property
+    def tile(self) -> str:
+        return "; then ".join(part.tile for part in self.parts)
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        return tuple(launch for part in self.parts for launch in part.launches)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return max(part.workspace_bytes for part in self.parts)
+
+    def run(
+        self, backend: Backend, first: Array, second: Array, result: Array, bias: Array, residual: Array
+    ) -> None:
+        for part in self.parts:
+            part.run(backend, first, second, result, bias, residual)
+
+
 class Algorithm(Protocol):
     """What a module of this package provides."""
 
     ANY_STRIDES: bool
+    PADDING_MODES: bool
+    """Whether it applies them itself. If not, it gets a padded copy."""
 
     def refusal(self, op: str, problem: ConvProblem, dtype: DType) -> str | None:
         """Why it does not apply, or None if it does."""

@@ -38,22 +38,18 @@ class Axis(NamedTuple):
         return (outputs - 1) * self.stride + self.reach + 1
 
 
-def arrange(batch: _T, spatial: Sequence[_T], unit: _T, channels_last: bool) -> tuple[_T, _T, _T]:
+def _arrange(batch: _T, spatial: Sequence[_T], unit: _T, walks_batch: bool) -> tuple[_T, _T, _T]:
     """Which axes serve as the walk, the rows and the columns."""
-    if len(spatial) == 1:
-        return (spatial[0], unit, unit) if channels_last else (batch, unit, spatial[0])
-    return spatial[0], spatial[1] if len(spatial) == 3 else unit, spatial[-1]
+    walk, *across = [batch, *spatial] if walks_batch else spatial
+    rows, columns = [unit, unit, *across][-2:]
+    return walk, rows, columns
 
 
-def walks_the_batch(problem: ConvProblem, channels_last: bool) -> bool:
-    return problem.rank == 1 and not channels_last
-
-
-def volume(shape: Shape, channels_last: bool, bundle: int) -> tuple[int, ...]:
+def volume(shape: Shape, channels_last: bool, bundle: int, walks_batch: bool) -> tuple[int, ...]:
     """The fields of a ``Volume``, for a dense array whose channels are taken ``bundle`` at a time."""
     shape = (shape[0], shape[1] // bundle, *shape[2:])
     image, channel, *spatial = Placement.dense(shape, np.dtype(np.uint8), channels_last).strides
-    sizes, strides = arrange(shape[0], shape[2:], 1, channels_last), arrange(image, spatial, 0, channels_last)
+    sizes, strides = _arrange(shape[0], shape[2:], 1, walks_batch), _arrange(image, spatial, 0, walks_batch)
     return (*sizes, *strides, *int64_words(image), *int64_words(channel))
 
 
@@ -63,12 +59,12 @@ class Axes(NamedTuple):
     columns: Axis
 
     @classmethod
-    def of(cls, problem: ConvProblem, channels_last: bool) -> Axes:
+    def of(cls, problem: ConvProblem, walks_batch: bool) -> Axes:
         low = (low for low, _ in problem.padding)
         given = map(Axis, problem.size, problem.out_size, problem.taps, problem.stride, problem.dilation, low)
         unit = Axis(size=1, out=1, taps=1, stride=1, dilation=1, low=0)
         batch = unit._replace(size=problem.batch, out=problem.batch)
-        return cls(*arrange(batch, list(given), unit, channels_last))
+        return cls(*_arrange(batch, list(given), unit, walks_batch))
 
     @property
     def taps(self) -> int:

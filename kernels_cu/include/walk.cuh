@@ -10,7 +10,8 @@ struct Geometry {
   Divisor chunks;  // A walk of `steps` steps is cut into chunks of `chunk_steps`, to make more threads.
   Divisor result_channels, multiplier;  // Channels are counted in bundles.
   int steps, chunk_steps;
-  int walks;  // in all; for the weight gradient, in one channel
+  int walks;                 // in all; for the weight gradient, in one channel
+  int padding_mode, unused;  // The second fills the struct up to its alignment.
 };
 
 // One thread's share: a patch, and a chunk of the depth axis. Steps are counted from the chunk's start.
@@ -46,8 +47,12 @@ struct Walker {
     result = {g.first_result.plane + skipped * Walk::kWrites,
               g.first_result.row + row * TileType::Rows::kLength, column * TileType::Columns::kLength};
     count = min(g.chunk_steps, g.steps - skipped);
-    plane_limit = min(g.source.depth, source_plane(count - 1, 0) + Walk::kSourceReach + 1);
-    first = min(max(-source.plane, 0) / Walk::kReads, count + Walk::kLag);
+    plane_limit = source_plane(count - 1, 0) + Walk::kSourceReach + 1;
+    first = 0;
+    if constexpr (!TileType::kPaddingMode) {
+      plane_limit = min(plane_limit, g.source.depth);
+      first = min(max(-source.plane, 0) / Walk::kReads, count + Walk::kLag);
+    }
     stop = max((plane_limit - source.plane + Walk::kReads - 1) / Walk::kReads, first);
   }
 
@@ -57,7 +62,9 @@ struct Walker {
 
   // Whether this plane of a step, from `first` on, is a real one.
   __device__ __forceinline__ bool reads(int step, int read) const {
-    return Walk::kReads == 1 ? step < stop : within(source_plane(step, read), plane_limit);
+    if constexpr (Walk::kReads == 1) return step < stop;
+    const int plane = source_plane(step, read);
+    return plane < plane_limit && (TileType::kPaddingMode || plane >= 0);
   }
 };
 
@@ -72,12 +79,15 @@ struct Reader {
   using Window = typename TileType::template SourceWindow<T>;
 
   const typename Window::Inside inside;
-  const T* corner;  // of the first window of the step that was fetched last
+  const T* corner;                         // of the first window of the step that was fetched last
+  const T* volume;                         // With a padding mode, loads start from here,
+  const typename Window::Sources sources;  // and add these. Without one, both are compiled away.
   Window windows[Walk::kReads];
 
   __device__ __forceinline__ Reader(const T* source, unsigned channel, const Walker<TileType>& walker,
                                     const Geometry& g)
-      : inside(walker.source, g.source) {
+      : inside(walker.source, g.source), sources(walker.source, g.source, g.padding_mode) {
+    volume = source + g.source.offset(walker.image, channel, {});
     const int plane = walker.source_plane(walker.first, 0);
     corner =
         source + g.source.offset(walker.image, channel, {plane, walker.source.row, walker.source.column});
@@ -92,14 +102,22 @@ struct Reader {
   __device__ __forceinline__ void fetch(const Walker<TileType>& walker, int step, int read,
                                         const Geometry& g) {
     if (!Walk::uses(read)) return;
-    const T* plane = corner + Int64{read} * g.source.plane_stride;
-    windows[read].load(plane, g.source, inside.only_if(walker.reads(step, read)));
+    if constexpr (TileType::kPaddingMode) {
+      const int plane = source_of(walker.source_plane(step, read), g.source.depth, g.padding_mode);
+      windows[read].gather(walker.reads(step, read), volume + Int64{plane} * g.source.plane_stride, sources);
+    } else {
+      const T* plane = corner + Int64{read} * g.source.plane_stride;
+      windows[read].load(plane, g.source, inside.only_if(walker.reads(step, read)));
+    }
     prefetch(walker, step, kPrefetchSteps, read, g);
   }
 
   __device__ __forceinline__ void prefetch(const Walker<TileType>& walker, int step, int ahead, int read,
                                            const Geometry& g) const {
     const T* plane = corner + Int64{ahead * Walk::kReads + read} * g.source.plane_stride;
-    Window::prefetch(plane, g.source, inside.only_if(Walk::uses(read) && walker.reads(step + ahead, read)));
+    const bool exists =
+        !TileType::kPaddingMode || within(walker.source_plane(step + ahead, read), g.source.depth);
+    Window::prefetch(plane, g.source,
+                     inside.only_if(Walk::uses(read) && walker.reads(step + ahead, read) && exists));
   }
 };

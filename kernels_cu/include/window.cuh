@@ -7,6 +7,7 @@
 
 #include "axes.cuh"
 #include "packed.cuh"
+#include "padding.cuh"
 
 // An axis across the plane. A patch of kLength results reads a window of kWindow sources.
 // kPhase is the offset that lets the window begin on a whole vector and, if transposed, a whole stride.
@@ -169,6 +170,34 @@ struct Window {
     }
   }
 
+  // With a padding mode, every place in the window has a source, at these offsets from the plane's start.
+  struct Sources {
+    int rows[kRows], columns[kColumns];
+
+    __device__ __forceinline__ Sources(const Corner& corner, const Volume& volume, int mode) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i)
+        rows[i] = source_of(corner.row + i, volume.height, mode) * volume.row_stride;
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j) {
+        columns[j] =
+            opaque(unsigned(source_of(corner.column + j, volume.width, mode) * volume.column_stride));
+      }
+    }
+  };
+
+  __device__ __forceinline__ void gather(bool condition, const T* plane, const Sources& sources) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const T* start = opaque(plane + sources.rows[row]);
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        if (wanted(row, column) >= 0)
+          vectors[row][column].load_one(condition, start + sources.columns[column]);
+      }
+    }
+  }
+
   // Brings the part that is this patch's own, and not its neighbours', into the L2 cache. With channels
   // first, one request covers a row.
   static __device__ __forceinline__ void prefetch(const T* corner, const Volume& volume,
@@ -201,13 +230,14 @@ struct Window {
 
 // The compile-time shape of a thread's work.
 template <typename WalkType, typename RowsType, typename ColumnsType, int kSourceVectorLength,
-          int kResultVectorLength, bool kIsChannelsLast, int kBundleLength>
+          int kResultVectorLength, bool kIsChannelsLast, int kBundleLength, bool kHasPaddingMode>
 struct Tile {
   using Walk = WalkType;
   using Rows = RowsType;
   using Columns = ColumnsType;
   static constexpr int kResultVector = kResultVectorLength, kBundle = kBundleLength;
-  static constexpr bool kChannelsLast = kIsChannelsLast;
+  static constexpr bool kChannelsLast = kIsChannelsLast, kPaddingMode = kHasPaddingMode;
+  static_assert(!kPaddingMode || kSourceVectorLength == 1, "a padding mode sends each column its own way");
   static_assert(kChannelsLast ? kSourceVectorLength == 1 && kResultVector == 1 : kBundle == 1,
                 "wide accesses run along whichever axis is contiguous");
   static constexpr int kTaps = Walk::kTaps * Rows::kTaps * Columns::kTaps;

@@ -52,16 +52,36 @@ def test_sliding_window_3x3x3(checked_cuda, op, strides, dtype):
 
 
 @pytest.mark.parametrize("op", CALLS)
-@pytest.mark.parametrize("ranks", [3, slow(2), slow(1)])
-def test_sliding_window_with_any_padding(cuda, op, ranks):
-    family = {"taps": 3, "strides": 2, "dilations": 1, "groups": "depthwise"}
-    assert_conforms(cuda, "sliding_window", op, ranks=ranks, include=SMALL_FEATURES, **family)
+@pytest.mark.parametrize(
+    ("ranks", "strides", "layout", "dtype"),
+    [
+        (2, 2, "channels_last", "float16"),
+        slow(3, 2, "channels_first", "float32"),
+        slow(3, 1, "channels_last", "float32"),
+        slow(2, 1, "channels_first", "float16"),
+        slow(2, 2, "channels_first", "float32"),
+        slow(2, 1, "channels_last", "bfloat16"),
+        slow(1, 2, "channels_first", "float32"),
+        slow(1, 1, "channels_last", "float16"),
+    ],
+)
+def test_sliding_window_with_any_padding(checked_cuda, op, ranks, strides, layout, dtype):
+    family = {
+        "taps": 3,
+        "strides": strides,
+        "dilations": 1,
+        "groups": "depthwise",
+        "layout": layout,
+        "dtypes": dtype,
+    }
+    assert_conforms(checked_cuda, "sliding_window", op, ranks=ranks, include=SMALL_FEATURES, **family)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
-def test_sliding_window_on_any_filter(cuda, op):
-    family = {"groups": "depthwise", "multipliers": (1, 2, 3)}
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_sliding_window_on_any_filter(cuda, op, layout):
+    family = {"groups": "depthwise", "multipliers": (1, 2, 3), "layout": layout}
     assert_conforms(cuda, "sliding_window", op, dtypes="float16", include="all", max_cases=40, **family)
 
 

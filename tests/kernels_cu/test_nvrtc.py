@@ -23,6 +23,8 @@ CALLS = [
     ((2, 2, 4, 4, 8), (3, 3, 3), np.float16, {"padding": 1, "activation": "silu"}),
     ((2, 2, 4, 4, 8), (3, 3, 3), bfloat16, {"padding": 1, "stride": (1, 2, 2)}),
     ((9, 2, 99, 99), (5, 5), np.float32, {"padding": 2, "padding_mode": "reflect"}),
+    ((2, 2, 5, 5), (3, 3), np.float16, {"padding": 1, "padding_mode": "circular", "algorithm": "direct"}),
+    ((2, 5, 5, 2), (3, 3), bfloat16, {"padding": 1, "layout": "channels_last", "activation": "relu"}),
     ((2, 2, 9), (4,), np.complex64, {"dilation": 2}),
     ((2, 2, 4, 4), (3, 3), np.float16, {"algorithm": "direct", "activation": "relu"}),
     ((2, 2, 9), (3,), np.float64, {"algorithm": "direct", "padding": 2**31, "stride": 2**31}),
@@ -42,7 +44,8 @@ def launches(arch, calls, monkeypatch):
     with kernels_cu.emulate(arch):
         monkeypatch.setattr(selection.backend_for(()), "bind", note)
         for x_shape, taps, dtype, options in calls:
-            x, w, bias = (np.zeros(shape, dtype) for shape in (x_shape, (2, 1, *taps), 2))
+            w_shape = (2, *taps, 1) if "layout" in options else (2, 1, *taps)
+            x, w, bias = (np.zeros(shape, dtype) for shape in (x_shape, w_shape, 2))
             y, pullback = kernels_cu.conv_vjp(x, w, bias, groups=2, **options)
             pullback(y)
             kernels_cu.conv(x, w, bias, residual=y, groups=2, **options)

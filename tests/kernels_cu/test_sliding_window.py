@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+import refconv
 from kernels_cu import abi
 from refconv import testing
 from refconv.problem import ConvProblem
-from tests.cases import channels_last_memory, misaligned
+from tests.cases import CALLS, channels_last_memory, misaligned
 
 PASSES = ("forward", "grad_input", "grad_weight")
 
@@ -51,6 +52,42 @@ def test_every_tile_of_3x3x3(checked_cuda, op, dtype, stride, width):
     run_pass(checked_cuda, op, *problem)
 
 
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize(
+    ("dtype", "taps", "stride"), [(np.float16, 3, 1), (np.float16, 3, 2), (np.float32, 5, 1)]
+)
+@pytest.mark.parametrize("width", [16, 7])
+def test_a_2d_problem_that_walks_through_its_batch(checked_cuda, op, dtype, taps, stride, width):
+    run_pass(
+        checked_cuda, op, *operands((19, 2, 5, width), (taps, taps), dtype, padding=taps // 2, stride=stride)
+    )
+    assert (
+        "WalkAxis<" + ("true" if op == "grad_input" else "false") + ", 1, 1, 1>"
+        in checked_cuda.launches[0].kernel.entry
+    )
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_padding_modes_are_exact_and_need_no_copy(cuda, mode, rank):
+    rng = np.random.default_rng(rank)
+    for seed in range(12):
+        size, padding = 2 * rng.integers(0, 6, rank) + 1, rng.integers(0, 6, (rank, 2))
+        padding[:, 1] = np.maximum(padding[:, 1] - 2, 3 - size - padding[:, 0])
+        padding[-1, 0] += 1
+        x, w, dy, options = operands(
+            (2, 2, *size), (3,) * rank, np.float32, 1, True, seed, padding=padding, padding_mode=mode
+        )
+        for op, arguments in (
+            ("forward", (x, w)),
+            ("grad_input", (dy, w, x.shape)),
+            ("grad_weight", (dy, x, w.shape)),
+        ):
+            exact = getattr(refconv, CALLS[op])(*arguments, **options | {"algorithm": "direct"})
+            assert np.array_equal(run_pass(cuda, op, x, w, dy, options), exact)
+    assert not {"copy", "fold"} & set(cuda.ran)
+
+
 # Between them, these pair every feature of the index maps with every rank.
 GEOMETRIES = {
     "1d causal": ((3, 2, 40), (4,), bfloat16, {"padding": "causal"}),
@@ -68,6 +105,24 @@ GEOMETRIES = {
     "2d large": ((1, 2, 12, 12), (13, 11), np.float16, {"padding": "same"}),
     "2d complex": ((1, 2, 6, 6), (3, 2), np.complex64, {"padding": 1, "stride": 2}),
     "2d integers": ((2, 2, 6, 8), (3, 3), np.int64, {"padding": 1, "integers": True}),
+    "1d circular, longer than x": (
+        (2, 2, 3),
+        (4,),
+        np.float32,
+        {"padding": [(7, 2)], "padding_mode": "circular"},
+    ),
+    "2d replicate": (
+        (1, 2, 9, 40),
+        (5, 5),
+        np.float32,
+        {"padding": 2, "padding_mode": "replicate", "multiplier": 3},
+    ),
+    "3d symmetric, cropped": (
+        (1, 2, 7, 6, 8),
+        (3, 2, 3),
+        np.float32,
+        {"padding": [(2, 3), (-1, 2), (1, 0)], "padding_mode": "symmetric", "stride": 2},
+    ),
     "2d reflect": ((2, 2, 5, 6), (3, 3), np.float16, {"padding": 1, "padding_mode": "reflect"}),
     "3d stride 2": ((1, 2, 9, 8, 12), (3, 3, 3), bfloat16, {"stride": 2, "padding": "same", "multiplier": 3}),
     "3d mixed": (
@@ -95,7 +150,7 @@ def test_geometry_with_channels_last(checked_cuda, op, name):
     x, w, dy, options = operands((images, 4, *size), taps, dtype, **options)
     result = run_pass(checked_cuda, op, channels_last_memory(x), w, channels_last_memory(dy), options)
     assert op == "grad_weight" or result.strides[1] == result.itemsize
-    assert "copy" not in checked_cuda.ran or {"flip", "padding_mode"} & set(options) or dtype == np.complex64
+    assert "copy" not in checked_cuda.ran or "flip" in options or dtype == np.complex64
 
 
 @pytest.mark.parametrize("op", PASSES)
@@ -220,12 +275,13 @@ def test_a_float16_weight_gradient_is_summed_in_float32(cuda):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize(("stride", "padding"), [(1, 1), (1, "valid"), (2, 1), (2, "same")])
-def test_100_image_sizes_need_at_most_8_kernels(cuda, op, dtype, rank, stride, padding):
+@pytest.mark.parametrize("hold", [np.asarray, channels_last_memory])
+def test_100_image_sizes_need_at_most_8_kernels(cuda, op, dtype, rank, stride, padding, hold):
     rng = np.random.default_rng(0)
     w = np.zeros((2, 1, *[3] * rank), dtype)
     kernels = set()
     for width in range(4, 104):
-        x = np.zeros((1, 2, *rng.integers(3, 9, rank - 1), width), dtype)
+        x = hold(np.zeros((8, 2, *rng.integers(3, 9, rank - 1), width), dtype))
         plan = cuda.explain(x, w, op, groups=2, stride=stride, padding=padding)
         assert plan.algorithm == "sliding_window"
         kernels |= {launch.kernel for launch in plan.launches}
