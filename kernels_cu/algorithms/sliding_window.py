@@ -37,6 +37,8 @@ _SHORTEST_WALK = 4
 
 _STEPS_PER_REDUCTION = 16
 """A thread's share of a block's reduction costs about one step, so it should walk many."""
+_WORKSPACE_SHARE, _FREE_WORKSPACE = 0.045, 400_000
+"""Partial sums may take this share of x's memory, or this many bytes. Beyond that, each block does more."""
 
 
 def refusal(op: str, problem: ConvProblem, dtype: DType) -> str | None:
@@ -79,8 +81,8 @@ def fits_registers(op: str, problem: ConvProblem, dtype: DType, channels_last: b
 def _chunk_steps(task: Task, tile: Tile, walk: Axis, steps: int, patches: int) -> int:
     """Cut the walks until there are enough threads. Each cut repeats the steps that fill the slots."""
     wanted = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, patches)
-    shortest, longest = max(_SHORTEST_WALK, 2 * walk.lag), max(tile.longest_walk, 8 * walk.lag)
-    return abi.ceil_div(steps, max(min(wanted, steps // shortest), abi.ceil_div(steps, longest)))
+    longest = max(tile.longest_walk, 8 * walk.lag)
+    return abi.ceil_div(steps, max(min(wanted, steps // _SHORTEST_WALK), abi.ceil_div(steps, longest)))
 
 
 def schedule(task: Task) -> Schedule:
@@ -176,12 +178,13 @@ def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work:
     at_length = abi.ceil_div(work.walks, abi.ceil_div(_STEPS_PER_REDUCTION, work.steps))
     threads = members * max(min(work.walks, to_fill), at_length)
     splits = 1 if threads <= _MAX_REDUCING_THREADS else abi.ceil_div(threads, _THREADS)
-    block = abi.WARP * abi.ceil_div(threads, splits * abi.WARP)
+    elements = math.prod(task.problem.w_shape)
+    allowed = max(math.prod(task.problem.x_shape) * task.dtype.itemsize * _WORKSPACE_SHARE, _FREE_WORKSPACE)
+    splits = min(splits, max(int(allowed) // (elements * abi.accumulator(task.dtype).itemsize), 1))
+    block = min(abi.WARP * abi.ceil_div(threads, splits * abi.WARP), _MAX_REDUCING_THREADS)
     launch = Launch(kernel, (sums * splits, 1, 1), (block, 1, 1))
     structs = (
         geometry,
         abi.struct(np.int32, taps, *map(abi.divisor, (*reversed(pieces), splits, channel_blocks, members))),
     )
-    return SplitSum.of(
-        launch, structs, math.prod(task.problem.w_shape), splits, task.dtype, task.result.dtype
-    )
+    return SplitSum.of(launch, structs, elements, splits, task.dtype, task.result.dtype)

@@ -40,7 +40,7 @@ def test_direct_on_everything(cuda, op, layout):
 
 
 @pytest.mark.parametrize("op", CALLS)
-@pytest.mark.parametrize("strides", [1, [(1, 2, 2)]])
+@pytest.mark.parametrize("strides", [slow(1), [(1, 2, 2)]])
 @pytest.mark.parametrize("dtype", ["float16", slow("float32"), slow("bfloat16")])
 def test_sliding_window_3x3x3(checked_cuda, op, strides, dtype):
     family = {"taps": (3, 3, 3), "strides": strides, "dilations": 1, "paddings": 1, "groups": "depthwise"}
@@ -55,7 +55,8 @@ def test_sliding_window_3x3x3(checked_cuda, op, strides, dtype):
 @pytest.mark.parametrize(
     ("ranks", "strides", "layout", "dtype"),
     [
-        (2, 2, "channels_last", "float16"),
+        (1, 2, "channels_last", "float16"),
+        slow(2, 2, "channels_last", "float16"),
         slow(3, 2, "channels_first", "float32"),
         slow(3, 1, "channels_last", "float32"),
         slow(2, 1, "channels_first", "float16"),

@@ -144,7 +144,10 @@ def test_geometry(checked_cuda, op, name):
 
 
 @pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize("name", GEOMETRIES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (index % 3 > 0)) for index, name in enumerate(GEOMETRIES)],
+)
 def test_geometry_with_channels_last(checked_cuda, op, name):
     (images, _, *size), taps, dtype, options = GEOMETRIES[name]
     x, w, dy, options = operands((images, 4, *size), taps, dtype, **options)
@@ -300,6 +303,14 @@ def test_a_refusal_names_the_algorithms_that_apply(cuda, w_shape, options, reaso
     with pytest.raises(ValueError, match=f"{reason}.*These do: 'auto', 'direct'"):
         cuda.conv(x, w, algorithm="sliding_window", **options)
     assert cuda.explain(x, w, **options).algorithm == "direct"
+
+
+def test_partial_sums_stay_a_small_share_of_the_input(cuda):
+    """Channels-last blocks each cover few positions, so there would be many of them."""
+    x, w = np.zeros((64, 14, 14, 512), np.float16), np.zeros((512, 7, 7, 1), np.float16)
+    plan = cuda.explain(x, w, "grad_weight", padding=3, groups=512, layout="channels_last")
+    assert plan.algorithm == "sliding_window"
+    assert 0 < plan.workspace_bytes < 0.05 * x.nbytes
 
 
 def test_a_divisors_reciprocal_is_exact_below_two_to_the_31():
