@@ -29,6 +29,7 @@ PADDING_MODES = True
 _THREADS = 128
 """``kWalkThreads``, and the block of a weight gradient that is split over several."""
 _MAX_REDUCING_THREADS = 256
+_SECTOR_BYTES = 32
 _MAX_TAPS, _MAX_VALUES = 4096, 1024
 """The loops are unrolled, so beyond these the compiler would need many seconds."""
 _THREADS_PER_MULTIPROCESSOR = 256
@@ -167,24 +168,34 @@ def _members(channels: int, taps: int) -> int:
     return members
 
 
+def _threads(task: Task, work: _Work, pieces: int, members: int) -> int:
+    """How many threads should share the sums of one piece of ``members`` filters."""
+    sums = abi.ceil_div(work.channels, members) * members * pieces
+    to_fill = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, sums)
+    at_length = abi.ceil_div(work.walks, abi.ceil_div(_STEPS_PER_REDUCTION, work.steps))
+    return members * max(min(work.walks, to_fill), at_length)
+
+
 def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work: _Work) -> SplitSum:
     """Share the walks among the blocks of each piece of each filter."""
+    problem, elements = task.problem, math.prod(task.problem.w_shape)
     taps = [axis.taps for axis in work.axes]
     pieces = [abi.ceil_div(whole, axis.taps) for whole, axis in zip(taps, piece)]
+    allowed = max(math.prod(problem.x_shape) * task.dtype.itemsize * _WORKSPACE_SHARE, _FREE_WORKSPACE)
+    most_splits = max(int(allowed) // (elements * abi.accumulator(task.dtype).itemsize), 1)
+
     members = _members(work.channels, piece.taps) if task.channels_last else 1
-    channel_blocks = abi.ceil_div(work.channels, members)
-    sums = channel_blocks * math.prod(pieces)
-    to_fill = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, sums * members)
-    at_length = abi.ceil_div(work.walks, abi.ceil_div(_STEPS_PER_REDUCTION, work.steps))
-    threads = members * max(min(work.walks, to_fill), at_length)
-    splits = 1 if threads <= _MAX_REDUCING_THREADS else abi.ceil_div(threads, _THREADS)
-    elements = math.prod(task.problem.w_shape)
-    allowed = max(math.prod(task.problem.x_shape) * task.dtype.itemsize * _WORKSPACE_SHARE, _FREE_WORKSPACE)
-    splits = min(splits, max(int(allowed) // (elements * abi.accumulator(task.dtype).itemsize), 1))
+    member_bytes = problem.out_channels // work.channels * task.dtype.itemsize
+    # A block with fewer channels covers more positions, and so leaves fewer partial sums.
+    while (threads := _threads(task, work, math.prod(pieces), members)) > most_splits * _THREADS:
+        if members * member_bytes <= _SECTOR_BYTES:
+            break
+        members //= 2
+    splits = 1 if threads <= _MAX_REDUCING_THREADS else min(abi.ceil_div(threads, _THREADS), most_splits)
     block = min(abi.WARP * abi.ceil_div(threads, splits * abi.WARP), _MAX_REDUCING_THREADS)
-    launch = Launch(kernel, (sums * splits, 1, 1), (block, 1, 1))
-    structs = (
-        geometry,
-        abi.struct(np.int32, taps, *map(abi.divisor, (*reversed(pieces), splits, channel_blocks, members))),
-    )
+
+    channel_blocks = abi.ceil_div(work.channels, members)
+    launch = Launch(kernel, (channel_blocks * math.prod(pieces) * splits, 1, 1), (block, 1, 1))
+    divisors = map(abi.divisor, (*reversed(pieces), splits, channel_blocks, members))
+    structs = geometry, abi.struct(np.int32, taps, *divisors)
     return SplitSum.of(launch, structs, elements, splits, task.dtype, task.result.dtype)
