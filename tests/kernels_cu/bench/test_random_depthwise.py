@@ -40,3 +40,9 @@ def test_from_a_run_to_the_page(torch, tmp_path):
     file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(ValueError, match="version"):
         script.load(file)
+
+
+def test_a_version_1_file_opens():
+    recording = script.load(ROOT / "tests/data/random-depthwise-v1.json")
+    assert (recording["gpu"], len(recording["cases"])) == ("NVIDIA H100 80GB HBM3", 6)
+    assert "| all | 6 |" in script.summary(recording)

@@ -6,6 +6,7 @@ import pytest
 import kernels_cu
 import refconv
 from kernels_cu.course import sobel
+from tests.libraries import ROOT
 
 
 @pytest.mark.parametrize("package", [refconv, kernels_cu], ids=lambda package: package.__name__)
@@ -26,3 +27,11 @@ def test_every_way_is_verified_and_recorded(package, tmp_path):
 def test_a_shipped_recording_has_every_way():
     recording = sobel.read()
     assert recording is None or list(recording.microseconds) == list(sobel.WAYS)
+
+
+def test_a_version_1_file_opens():
+    recording = sobel.read(ROOT / "tests/data/sobel-v1.json")
+    assert recording == (
+        "NVIDIA H100 80GB HBM3",
+        {**recording[1], "fused": {"forward": 43.8, "backward": 74.4}},
+    )
