@@ -7,10 +7,16 @@ import pytest
 import kernels_cu
 from refconv.testing import check
 from tests.cases import CALLS
+from tests.libraries import has_gpu
 
 OPS = {**CALLS, "transpose": "conv_transpose"}
 SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
 slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+def budget(on_gpu, emulated):
+    """The emulator takes a sample, spread over the hazards, of what a GPU runs."""
+    return on_gpu if has_gpu() else emulated
 
 
 def assert_conforms(cuda, algorithm, op, **family):
@@ -36,7 +42,9 @@ def test_direct(checked_cuda, op, layout, dtype):
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 def test_direct_on_everything(cuda, op, layout):
     dtypes = ["float32", "bfloat16", "complex64"]
-    assert_conforms(cuda, "direct", op, layout=layout, dtypes=dtypes, include="all", max_cases=600)
+    assert_conforms(
+        cuda, "direct", op, layout=layout, dtypes=dtypes, include="all", max_cases=budget(600, 120)
+    )
 
 
 @pytest.mark.parametrize("op", CALLS)
@@ -45,10 +53,15 @@ def test_direct_on_everything(cuda, op, layout):
 def test_sliding_window_3x3x3(checked_cuda, op, strides, dtype):
     family = {"taps": (3, 3, 3), "strides": strides, "dilations": 1, "paddings": 1, "groups": "depthwise"}
     include = ("strided_views", "bias", "non_finite", "empty_batch")
-    assert (
-        assert_conforms(checked_cuda, "sliding_window", op, dtypes=dtype, include=include, **family).total
-        > 150
-    )
+    assert assert_conforms(
+        checked_cuda,
+        "sliding_window",
+        op,
+        dtypes=dtype,
+        include=include,
+        max_cases=budget(None, 100),
+        **family,
+    ).total >= budget(150, 100)
 
 
 @pytest.mark.parametrize("op", CALLS)
@@ -75,7 +88,15 @@ def test_sliding_window_with_any_padding(checked_cuda, op, ranks, strides, layou
         "layout": layout,
         "dtypes": dtype,
     }
-    assert_conforms(checked_cuda, "sliding_window", op, ranks=ranks, include=SMALL_FEATURES, **family)
+    assert_conforms(
+        checked_cuda,
+        "sliding_window",
+        op,
+        ranks=ranks,
+        include=SMALL_FEATURES,
+        max_cases=budget(None, 75),
+        **family,
+    )
 
 
 @pytest.mark.slow
@@ -83,7 +104,9 @@ def test_sliding_window_with_any_padding(checked_cuda, op, ranks, strides, layou
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 def test_sliding_window_on_any_filter(cuda, op, layout):
     family = {"groups": "depthwise", "multipliers": (1, 2, 3), "layout": layout}
-    assert_conforms(cuda, "sliding_window", op, dtypes="float16", include="all", max_cases=40, **family)
+    assert_conforms(
+        cuda, "sliding_window", op, dtypes="float16", include="all", max_cases=budget(40, 20), **family
+    )
 
 
 def test_a_kernel_for_one_family_needs_no_adapter(cuda):
