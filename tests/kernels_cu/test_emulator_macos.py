@@ -21,7 +21,8 @@ __global__ void kernel(const __half* x, float4* y) {
 
 
 @pytest.fixture
-def zig(monkeypatch):
+def zig(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # Asked for its version, zig leaves an empty a.o behind.
     pytest.importorskip("ziglang", reason="cross-compiling needs `pip install ziglang`")
     monkeypatch.setattr(compiler, "_IS_MACOS", True)
     return compiler.Compiler((sys.executable, "-m", "ziglang", "c++", "-target", "aarch64-macos"))
