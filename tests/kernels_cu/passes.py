@@ -5,9 +5,18 @@ import numpy as np
 import refconv
 from refconv import testing
 from refconv.problem import ConvProblem
+from tests.cases import CALLS
+from tests.libraries import has_gpu
 
 PASSES = ("forward", "grad_input", "grad_weight")
+OPS = {**CALLS, "transpose": "conv_transpose"}
+SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
 _GEOMETRY = ("stride", "padding", "dilation", "groups", "padding_mode", "layout")
+
+
+def budget(on_gpu, emulated):
+    """The emulator takes a sample, spread over the hazards, of what a GPU runs."""
+    return on_gpu if has_gpu() else emulated
 
 
 def random_problem(algorithm, x_shape, w_shape, dtype, integers=False, seed=0, **options):

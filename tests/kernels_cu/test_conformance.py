@@ -7,15 +7,8 @@ import pytest
 import kernels_cu
 from refconv.testing import check
 from tests.cases import CALLS
-from tests.libraries import has_gpu, staggered
-
-OPS = {**CALLS, "transpose": "conv_transpose"}
-SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
-
-
-def budget(on_gpu, emulated):
-    """The emulator takes a sample, spread over the hazards, of what a GPU runs."""
-    return on_gpu if has_gpu() else emulated
+from tests.kernels_cu.passes import OPS, SMALL_FEATURES, budget
+from tests.libraries import staggered
 
 
 def assert_conforms(cuda, algorithm, op, **family):

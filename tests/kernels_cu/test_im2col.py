@@ -19,8 +19,7 @@ from kernels_cu.runtime.emulator import Emulator
 from kernels_cu.runtime.gemm import Gemm, Stored
 from refconv import testing
 from refconv.call import Options, describe
-from tests.kernels_cu.passes import PASSES, random_problem
-from tests.kernels_cu.test_conformance import OPS, SMALL_FEATURES, budget
+from tests.kernels_cu.passes import OPS, PASSES, SMALL_FEATURES, budget, random_problem
 from tests.libraries import slow, staggered
 
 LAYOUTS = ("channels_first", "channels_last")
