@@ -20,15 +20,15 @@ from collections.abc import Iterator
 from kernels_cu.runtime.kernel import CompileError
 
 _UNROLL = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(?:no)?unroll\b.*", re.MULTILINE)
-_TOKEN = re.compile(
-    r"""
+# A directive, a raw string, a string, a character or a number: what is inside these means nothing here.
+_OPAQUE = r"""
       (?P<directive> ^[ \t]*\#.* )
-    | R"(?P<fence>[^(\s]*)\( (?s:.*?) \)(?P=fence)"   # a raw string
-    | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'       # a string or a character
-    | \d[\w.']* | \w+ | :: | << | <= | \S
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
+    | \b(?:u8|[uUL])?R"(?P<fence>[^(\s]*)\( (?s:.*?) \)(?P=fence)"
+    | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
+    | \b\d[\w.']*
+"""
+_TOKEN = re.compile(_OPAQUE + r"| \w+ | :: | << | <= | \S", re.MULTILINE | re.VERBOSE)
+_LANDMARK = re.compile(_OPAQUE + r"| :: | (?P<boundary>[;{}:]) | \b__shared__\b", re.MULTILINE | re.VERBOSE)
 _STORAGE = {"__shared__", "extern", "static"}
 _ATTRIBUTES = {"__attribute__", "alignas"}
 _OPENING, _CLOSING = {"(", "[", "{"}, {")", "]", "}"}
@@ -41,28 +41,36 @@ Edit = tuple[int, int, str]
 def to_host_cpp(source: str) -> str:
     """Turn preprocessed CUDA into C++."""
     source = _UNROLL.sub("", source)
-    if "__shared__" not in source:
-        return source
-    tokens = [token for token in _TOKEN.finditer(source) if not token["directive"]]
     edits: list[Edit] = []
-    for index, token in enumerate(tokens):
-        if token[0] == "__shared__":
-            edits += _redeclare(_statement_around(tokens, index), f"__shared_{index}")
+    for index, start in enumerate(_declaration_starts(source)):
+        edits += _redeclare(_statement_at(source, start), f"__shared_{index}")
     for start, end, text in sorted(edits, reverse=True):
         source = source[:start] + text + source[end:]
     return source
 
 
-def _statement_around(tokens: list[Token], index: int) -> list[Token]:
-    """The declaration that holds ``tokens[index]``, with its semicolon."""
-    start = index
-    while start > 0 and tokens[start - 1][0] not in {";", "{", "}", ":"}:
-        start -= 1
-    depth = 0
-    for end in range(start, len(tokens)):
-        depth += (tokens[end][0] in _OPENING) - (tokens[end][0] in _CLOSING)
-        if depth == 0 and tokens[end][0] == ";":
-            return tokens[start : end + 1]
+def _declaration_starts(source: str) -> Iterator[int]:
+    """Where each statement with ``__shared__`` begins. Listing every token would take far longer."""
+    start, last = 0, source.rfind("__shared__")
+    for landmark in _LANDMARK.finditer(source):
+        if landmark.start() > last:
+            return
+        if landmark["boundary"]:
+            start = landmark.end()
+        elif landmark[0] == "__shared__":
+            yield start
+
+
+def _statement_at(source: str, start: int) -> list[Token]:
+    """The tokens from ``start`` up to the statement's semicolon, which is included."""
+    statement, depth = [], 0
+    for token in _TOKEN.finditer(source, start):
+        if token["directive"]:
+            continue
+        statement.append(token)
+        depth += (token[0] in _OPENING) - (token[0] in _CLOSING)
+        if depth == 0 and token[0] == ";":
+            return statement
     raise CompileError("a __shared__ declaration does not end in a semicolon")
 
 
