@@ -1,5 +1,6 @@
 """Options, markers and the fixtures that run one test on NumPy, the emulator or a GPU."""
 
+import gc
 import os
 
 import pytest
@@ -53,6 +54,11 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if any(item.get_closest_marker(m) and not wanted[m] for m in wanted)]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    # The modules and the test items live to the end, and each full garbage collection would walk them again.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
