@@ -4,14 +4,15 @@ import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kernels_cu.runtime.emulator import Emulator, KernelError, find_compiler
+from kernels_cu.runtime.emulator.compiler import Compiler
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
+from tests.libraries import ROOT
 
 pytestmark = pytest.mark.skipif(find_compiler() is None, reason="the emulator needs a C++ compiler")
 
@@ -95,6 +96,7 @@ def test_every_form_of_shared_declaration(emulator):
     __global__ void kernel(T* y) {
       // __shared__ in a comment, and in a string:
       static_assert(sizeof("__shared__ int a;") == 18);
+      static_assert(sizeof(u8R"x(" __shared__ int a;)x") == 2'0 && ';' != '"');
       __shared__ T first[64], second[2][32];
       volatile __shared__ T shaky[64];
       static __shared__ Box<T,
@@ -348,6 +350,25 @@ def test_compile_errors(source, message):
         Emulator().launch(launch_of(source))
 
 
+def test_variants_share_one_run_of_the_preprocessor(monkeypatch, tmp_path):
+    Emulator().launch(launch_of(ADD_ONE), np.zeros(1, np.float32), np.zeros(1, np.float32), 1)  # The engine.
+    monkeypatch.setenv("REFCONV_CACHE_DIR", str(tmp_path))
+    commands, run = [], Compiler.run
+    monkeypatch.setattr(Compiler, "run", lambda *words, **more: commands.append(words) or run(*words, **more))
+    source, y = "template <int kValue> __global__ void kernel(int* y) { *y += kValue; }", np.zeros(1, "int32")
+    for value in (3, 40):
+        Emulator().launch(launch_of(source, f"kernel<{value}>"), y)
+    assert y[0] == 43
+    assert sum("-E" in command for command in commands) == 1
+
+
+def test_a_users_entry_may_name_a_macro():
+    source = "#define VALUE 7\ntemplate <int kValue> __global__ void kernel(int* y) { *y = kValue; }"
+    kernel, y = Kernel("test.cu", "kernel<VALUE>", source, is_library=False), np.zeros(1, np.int32)
+    Emulator().launch(Launch(kernel, (1, 1, 1), (1, 1, 1)), y)
+    assert y[0] == 7
+
+
 def test_missing_compiler(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", str(tmp_path / "absent"))
     assert find_compiler() is None
@@ -374,8 +395,7 @@ y = np.ones(1, np.float32)
 Emulator().launch(Launch(Kernel("test.cu", "kernel", {ADD_ONE!r}), (1, 1, 1), (1, 1, 1)), y, y, 1)
 print(y[0])
 """
-    root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
     assert (done.stdout, done.stderr) == ("2.0\n", "")
 
 

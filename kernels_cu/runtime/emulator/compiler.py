@@ -10,8 +10,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
 
 from kernels_cu.runtime import cache as disk
@@ -21,6 +23,7 @@ from kernels_cu.runtime.kernel import CompileError, Kernel, headers
 _HERE = Path(__file__).resolve().parent
 _INCLUDE, _ENGINE = _HERE / "include", _HERE / "engine"
 _IS_MACOS = sys.platform == "darwin"
+_ANY_ENTRY = "__emulator_any_entry"
 
 _COMMON_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-omit-frame-pointer")
 # The fortified longjmp refuses to leave a fiber's stack.
@@ -38,6 +41,7 @@ _KERNEL_FLAGS = (
     "-fsigned-char",
     "-ffp-contract=off",
 )
+# -Og would compile a fifth faster, but float32 kernels would run at half the speed.
 _FAST_FLAGS = ("-O1", "-fno-math-errno")
 # See engine/hooks.cpp. An optimiser would split vector accesses, and merge or drop others.
 _CHECK_FLAGS = ("-O0", "-gdwarf-4", "-g1", "-fsanitize=thread,alignment,integer-divide-by-zero")
@@ -112,6 +116,13 @@ def require_compiler() -> Compiler:
     )
 
 
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """An empty folder, for the length of a ``with`` block."""
+    with tempfile.TemporaryDirectory(prefix="refconv-") as name:
+        yield Path(name)
+
+
 @cache
 def _version(compiler: Compiler) -> str:
     return compiler.run("--version")
@@ -137,8 +148,7 @@ def engine_library(compiler: Compiler) -> bytes:
     """The scheduler and the checker, which all kernels share."""
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="refconv-") as name:
-            folder = Path(name)
+        with scratch() as folder:
             # As one translation unit, the files parse the standard headers once and inline each other.
             unit = "".join(f'#include "{path.name}"\n' for path in sorted(_ENGINE.glob("*.cpp")))
             (folder / "engine.cpp").write_text(unit, "utf-8")
@@ -154,10 +164,10 @@ def kernel_library(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -
     """One kernel, with the exports of ``include/entry.h``."""
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="refconv-") as name:
-            folder = Path(name)
+        with scratch() as folder:
             try:
-                _preprocess(compiler, kernel, arch, check, folder)
+                (folder / "unit.ii").write_text(_host_source(compiler, kernel, arch, check), "utf-8")
+                _write_sources(kernel, folder)  # g++ quotes them in its errors.
                 _compile(compiler, check, folder)
                 compiler.run("-shared", "unit.o", *_link_flags(), "-o", "unit.so", folder=folder)
             except CompileError as error:
@@ -191,29 +201,43 @@ def source_files(kernel: Kernel) -> dict[str, str]:
     return {**headers(), _main_file(kernel): kernel.source}
 
 
-def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool, folder: Path) -> None:
-    """Write ``unit.ii``: the kernel as plain C++."""
+def _write_sources(kernel: Kernel, folder: Path) -> None:
     for name, text in source_files(kernel).items():
         (folder / name).write_text(text, "utf-8")
+
+
+def _host_source(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> str:
+    """The kernel as plain C++."""
+    if not kernel.is_library:  # A user's entry may need the source's macros.
+        return _preprocess(compiler, kernel, arch, check)
+    # The variants of a file differ only in their entry, so they share one run of the preprocessor.
+    any_variant = replace(kernel, entry=_ANY_ENTRY)
+    return _preprocess(compiler, any_variant, arch, check).replace(_ANY_ENTRY, kernel.entry)
+
+
+@lru_cache(maxsize=64)
+def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> str:
     unit = [
         '#include "cuda_runtime.h"',
         f'#include "{_main_file(kernel)}"',
         f"constexpr auto emulator_entry = &{kernel.entry};",
         '#include "entry.h"',
     ]
-    (folder / "unit.cpp").write_text("\n".join(unit) + "\n", "utf-8")
     number = int(arch.removeprefix("sm_").rstrip("a"))
     macros = ["-DREFCONV_EMULATOR=1", "-D__CUDACC__=1", f"-D__CUDA_ARCH__={number * 10}"]
     if check:
         macros.append("-DREFCONV_EMULATOR_CHECK=1")
     # NVRTC has no standard library either.
     includes = ("-nostdinc", "-I", str(_INCLUDE), "-I", ".")
-    expanded = compiler.run(*_KERNEL_FLAGS, *macros, *includes, "-E", "unit.cpp", folder=folder)
-    (folder / "unit.ii").write_text(rewrite.to_host_cpp(expanded), "utf-8")
+    with scratch() as folder:
+        _write_sources(kernel, folder)
+        (folder / "unit.cpp").write_text("\n".join(unit) + "\n", "utf-8")
+        expanded = compiler.run(*_KERNEL_FLAGS, *macros, *includes, "-E", "unit.cpp", folder=folder)
+    return rewrite.to_host_cpp(expanded)
 
 
 def _compile(compiler: Compiler, check: bool, folder: Path) -> None:
-    """Write ``unit.o``."""
+    """Turn ``unit.ii`` into ``unit.o``."""
     source = "unit.ii"
     if not check:
         flags = [*_KERNEL_FLAGS, *_FAST_FLAGS]

@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-from kernels_cu.runtime.emulator.compiler import source_files
+from kernels_cu.runtime.emulator.compiler import scratch, source_files
 from kernels_cu.runtime.kernel import Kernel
 
 _TRACE = re.compile(r"<trace((?: 0x[0-9a-f]+)*)>")
@@ -41,8 +39,8 @@ def _source_lines(kernel: Kernel, library: bytes, offsets: list[str]) -> str:
 
 def _symbolize(library: bytes, offsets: list[str]) -> str:
     """A ``file:line`` for each offset, or nothing if no tool for that is installed."""
-    with tempfile.TemporaryDirectory(prefix="refconv-") as folder:
-        path = Path(folder) / "kernel.so"
+    with scratch() as folder:
+        path = folder / "kernel.so"
         path.write_bytes(library)
         for program, *options in _SYMBOLIZERS:
             if shutil.which(program):

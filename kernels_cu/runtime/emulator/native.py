@@ -6,18 +6,16 @@ import ctypes
 import itertools
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from kernels_cu.runtime.emulator import tally
-from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler
+from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler, scratch
 from kernels_cu.runtime.emulator.faults import kernel_error
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
 from kernels_cu.runtime.signature import Signature
@@ -76,8 +74,8 @@ def allocate(size: int) -> np.ndarray[Any, Any]:
 
 
 def _open(library: bytes, mode: int) -> ctypes.CDLL:
-    with tempfile.TemporaryDirectory(prefix="refconv-") as folder:
-        path = Path(folder) / "library.so"
+    with scratch() as folder:
+        path = folder / "library.so"
         path.write_bytes(library)
         return ctypes.CDLL(str(path), mode)
 
