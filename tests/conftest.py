@@ -90,6 +90,14 @@ def lib(request):
 
 
 @pytest.fixture
+def cupy():
+    """CuPy, for a test that is marked as needing a GPU."""
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
 def torch():
     """PyTorch, or a skip."""
     return import_torch()

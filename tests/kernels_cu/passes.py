@@ -1,15 +1,17 @@
-"""Run one pass with one CUDA algorithm, and judge the result."""
+"""What the algorithms' tests share: make a problem, run one pass of it, and judge the result."""
 
 import numpy as np
 
 import refconv
-from refconv import testing
+from kernels_cu.runtime.backend import Device
 from refconv.problem import ConvProblem
-from tests.cases import CALLS
+from tests.cases import ASSERTS, CALLS
 from tests.libraries import has_gpu
 
-PASSES = ("forward", "grad_input", "grad_weight")
+PASSES = tuple(CALLS)
 OPS = {**CALLS, "transpose": "conv_transpose"}
+LAYOUTS = ("channels_first", "channels_last")
+H100 = Device("H100", "sm_90", 132, 80 * 2**30)
 SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
 _GEOMETRY = ("stride", "padding", "dilation", "groups", "padding_mode", "layout")
 
@@ -39,24 +41,20 @@ def depthwise_problem(algorithm, x_shape, taps, dtype, multiplier=1, integers=Fa
     return random_problem(algorithm, x_shape, w_shape, dtype, integers, seed, groups=x_shape[1], **options)
 
 
+def arguments_of(op, x, w, dy):
+    return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
+
+
 def run_pass(cuda, op, x, w, dy, options):
     """Run one pass, and assert that the kernel of the options' algorithm computed it rightly."""
-    before = len(cuda.ran)
-    call, judge, arguments = {
-        "forward": (cuda.conv, testing.assert_conv, (x, w)),
-        "grad_input": (cuda.conv_grad_input, testing.assert_grad_input, (dy, w, x.shape)),
-        "grad_weight": (cuda.conv_grad_weight, testing.assert_grad_weight, (dy, x, w.shape)),
-    }[op]
-    result = call(*arguments, **options)
+    before, arguments = len(cuda.ran), arguments_of(op, x, w, dy)
+    result = getattr(cuda, CALLS[op])(*arguments, **options)
     assert f"{options['algorithm']}_{op}" in cuda.ran[before:]
     assert not any(name.startswith("direct") for name in cuda.ran[before:])
-    judge(result, *arguments, **options)
+    ASSERTS[op](result, *arguments, **options)
     return result
 
 
 def exact_pass(op, x, w, dy, options):
     options = {name: value for name, value in options.items() if name not in ("algorithm", "precision")}
-    gradients = {"grad_input": (refconv.conv_grad_input, dy, w, x.shape)}
-    gradients["grad_weight"] = refconv.conv_grad_weight, dy, x, w.shape
-    function, *arguments = gradients.get(op, (refconv.conv, x, w))
-    return function(*arguments, **options)
+    return getattr(refconv, CALLS[op])(*arguments_of(op, x, w, dy), **options)

@@ -7,7 +7,7 @@ import pytest
 import kernels_cu
 from refconv.testing import check
 from tests.cases import CALLS
-from tests.kernels_cu.passes import OPS, SMALL_FEATURES, budget
+from tests.kernels_cu.passes import LAYOUTS, OPS, SMALL_FEATURES, budget
 from tests.libraries import staggered
 
 
@@ -36,7 +36,7 @@ def test_direct(checked_cuda, op, variant):
 
 
 @pytest.mark.slow
-@staggered(2, pytest.mark.gpu, op=OPS, layout=["channels_first", "channels_last"])
+@staggered(2, pytest.mark.gpu, op=OPS, layout=LAYOUTS)
 def test_direct_on_everything(cuda, op, layout):
     dtypes = ["float32", "bfloat16", "complex64"]
     # With a block for each weight, 65,541 filters of more axes would take the emulator minutes.
@@ -100,7 +100,7 @@ def test_sliding_window_with_any_padding(checked_cuda, op, variant):
 
 
 @pytest.mark.slow
-@staggered(2, pytest.mark.gpu, op=OPS, layout=["channels_first", "channels_last"])
+@staggered(2, pytest.mark.gpu, op=OPS, layout=LAYOUTS)
 def test_sliding_window_on_any_filter(cuda, op, layout):
     family = {"groups": "depthwise", "multipliers": (1, 2, 3), "layout": layout}
     assert_conforms(

@@ -32,13 +32,6 @@ class Capsule:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
 def stall():
     """Keeps the current stream busy for longer than a warm call takes the host."""
     gpu.current().launch(Launch(library_kernel("bench/timing.cu", "stall"), (1, 1, 1), (1, 1, 1)), 10**8)

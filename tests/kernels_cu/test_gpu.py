@@ -11,13 +11,6 @@ from refconv import testing
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
 def test_work_goes_to_the_current_stream(cupy):
     """On any other stream, the convolution would run before its input is written."""
     x, w = cupy.zeros((1, 2, 64), "float32"), cupy.ones((2, 1, 3), "float32")

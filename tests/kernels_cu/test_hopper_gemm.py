@@ -14,14 +14,12 @@ from kernels_cu.algorithms.gemm_packing import Packing
 from kernels_cu.algorithms.gemm_problem import GemmAxis
 from kernels_cu.algorithms.task import Task, shapes
 from kernels_cu.placement import Placement
-from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.signature import Signature
 from refconv import testing
 from refconv.problem import ConvProblem
 from tests.cases import CALLS
-from tests.kernels_cu.passes import PASSES, exact_pass, random_problem, run_pass
+from tests.kernels_cu.passes import H100, OPS, PASSES, arguments_of, exact_pass, random_problem, run_pass
 
-H100 = Device("H100", "sm_90", 132, 80 * 2**30)
 LAYER = (64, 128, 28, 28), (128, 128, 3, 3)
 ARITHMETIC = [("float16", "full"), ("bfloat16", "full"), ("float32", "tf32")]
 operands = partial(random_problem, "implicit_gemm", layout="channels_last")
@@ -130,10 +128,9 @@ def test_a_hundred_image_sizes_share_a_few_kernels(op):
     assert len({launch.kernel for schedule in schedules for launch in schedule.launches}) <= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize(
-    ("dtype", "precision"), [pytest.param(*pair, marks=pytest.mark.slow) for pair in ARITHMETIC]
-)
+@pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
 def test_it_compiles_and_takes_the_planned_structs(op, dtype, precision):
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
     from kernels_cu.runtime import nvrtc
@@ -155,11 +152,10 @@ def hopper_launches(cuda):
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize("op", [*PASSES, "transpose"])
+@pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
 def test_check(cuda, op, dtype, precision):
-    name = {**CALLS, "transpose": "conv_transpose"}[op]
-    fn = partial(getattr(kernels_cu, name), precision=precision)
+    fn = partial(getattr(kernels_cu, OPS[op]), precision=precision)
     family = {
         "layout": "channels_last",
         "channel_multiple": 64,
@@ -228,11 +224,7 @@ def test_the_epilogue_is_fused(cuda, activation, batch, filters, dtype, precisio
 def test_repeated_calls_on_other_arrays_give_the_same_bits(cuda, op):
     """A replayed call must encode its tensor maps again. The first arrays stay alive, and are spoiled."""
     x, w, dy, options = operands((32, 28, 28, 128), (128, 3, 3, 128), np.float16, padding=1)
-    first, second, *shape = {
-        "forward": (x, w),
-        "grad_input": (dy, w, x.shape),
-        "grad_weight": (dy, x, w.shape),
-    }[op]
+    first, second, *shape = arguments_of(op, x, w, dy)
     kept, results = [], []
     for _ in range(5):
         arrays = cuda.to_device(first), cuda.to_device(second)

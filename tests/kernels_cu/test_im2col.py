@@ -19,11 +19,9 @@ from kernels_cu.runtime.emulator import Emulator
 from kernels_cu.runtime.gemm import Gemm, Stored
 from refconv import testing
 from refconv.call import Options, describe
-from tests.kernels_cu.passes import OPS, PASSES, SMALL_FEATURES, budget, random_problem
+from tests.cases import ASSERTS
+from tests.kernels_cu.passes import LAYOUTS, OPS, PASSES, SMALL_FEATURES, arguments_of, budget, random_problem
 from tests.libraries import slow, staggered
-
-LAYOUTS = ("channels_first", "channels_last")
-JUDGES = dict(zip(PASSES, (testing.assert_conv, testing.assert_grad_input, testing.assert_grad_weight)))
 
 
 def make(x_shape, w_shape, dtype, layout, **options):
@@ -31,10 +29,6 @@ def make(x_shape, w_shape, dtype, layout, **options):
     if layout == "channels_last":
         x_shape, w_shape = ((shape[0], *shape[2:], shape[1]) for shape in (x_shape, w_shape))
     return random_problem("im2col", x_shape, w_shape, dtype, integers=True, layout=layout, **options)
-
-
-def arguments_of(op, x, w, dy):
-    return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
 
 
 def assert_exact(cuda, op, x, w, dy, options, **more):
@@ -278,7 +272,7 @@ def test_a_layer_at_full_size(cuda, set_cap, op, layout, dtype, taps, groups):
     arguments = arguments_of(op, *(rng.standard_normal(a.shape, "f").astype(dtype) for a in (x, w, dy)))
     first, second = (getattr(cuda, OPS[op])(*arguments, **options) for _ in range(2))
     assert first.tobytes() == second.tobytes()
-    JUDGES[op](first, *arguments, sample=50, **options)
+    ASSERTS[op](first, *arguments, sample=50, **options)
 
 
 @pytest.mark.gpu

@@ -9,6 +9,7 @@ import kernels_cu
 import refconv
 from kernels_cu import dispatch
 from tests.cases import PASSES, Case
+from tests.kernels_cu.passes import arguments_of
 
 pytestmark = pytest.mark.gpu
 
@@ -33,10 +34,6 @@ def integer_arrays(case):
     return [array.astype(np.float16) // 2 for array in case.arrays("int64")]
 
 
-def arguments_of(op, x, w, dy):
-    return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
-
-
 @pytest.mark.parametrize("op", PASSES)
 @pytest.mark.parametrize("algorithm", dispatch.ALGORITHMS)
 def test_batches_channels_and_lengths_above_65535(cuda, algorithm, op):
@@ -47,10 +44,8 @@ def test_batches_channels_and_lengths_above_65535(cuda, algorithm, op):
 
 
 @pytest.fixture
-def cupy():
+def cupy(cupy):
     """Large blocks go back to the driver afterwards, as other processes may need them."""
-    import cupy
-
     yield cupy
     cupy.get_default_memory_pool().free_all_blocks()
 

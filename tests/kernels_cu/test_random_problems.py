@@ -15,6 +15,7 @@ import kernels_cu
 from kernels_cu import dispatch
 from refconv.problem import ConvProblem
 from tests.cases import MODES, PASSES, VIEWS, Case, random_array, random_case
+from tests.kernels_cu.passes import LAYOUTS
 
 ARITHMETIC = ("float16", "bfloat16", "float32", "tf32", "float64", "complex64", "complex128", "int64")
 PARTS = list(itertools.product(ARITHMETIC, PASSES))
@@ -31,7 +32,6 @@ FILTERS = [
     ((2, 3), (2, 1), (1, 2)),
     ((7, 7), 1, 1),
 ]
-LAYOUTS = ("channels_first", "channels_last")
 ADDENDS = ("bias", "residual")
 ANY_VIEW = tuple(VIEWS)
 SAME_ORDER = ("reversed", "sliced", "misaligned", "record_field")

@@ -60,7 +60,7 @@ def test_numpy_arrays_never_fall_back_to_the_cpu(name):
 
 def test_emulation_nests_and_ends_with_its_block():
     with kernels_cu.emulate(arch="sm_75"):
-        with pytest.raises(KeyError), kernels_cu.emulate(arch="sm_90"):
+        with pytest.raises(KeyError, match="sm_90"), kernels_cu.emulate(arch="sm_90"):
             raise KeyError(selection.backend_for(()).device.arch)
         assert selection.backend_for(()).device.arch == "sm_75"
     with pytest.raises(TypeError, match=ADVICE):

@@ -10,7 +10,7 @@ import refconv
 from kernels_cu import abi
 from refconv import testing
 from tests.cases import CALLS, channels_last_memory, misaligned
-from tests.kernels_cu.passes import PASSES, depthwise_problem, run_pass
+from tests.kernels_cu.passes import PASSES, arguments_of, depthwise_problem, run_pass
 from tests.libraries import has_gpu, staggered
 
 operands = partial(depthwise_problem, "sliding_window")
@@ -52,12 +52,10 @@ def test_padding_modes_are_exact_and_need_no_copy(cuda, mode, rank):
         x, w, dy, options = operands(
             (2, 2, *size), (3,) * rank, np.float32, 1, True, seed, padding=padding, padding_mode=mode
         )
-        for op, arguments in (
-            ("forward", (x, w)),
-            ("grad_input", (dy, w, x.shape)),
-            ("grad_weight", (dy, x, w.shape)),
-        ):
-            exact = getattr(refconv, CALLS[op])(*arguments, **options | {"algorithm": "direct"})
+        for op in PASSES:
+            exact = getattr(refconv, CALLS[op])(
+                *arguments_of(op, x, w, dy), **options | {"algorithm": "direct"}
+            )
             assert np.array_equal(run_pass(cuda, op, x, w, dy, options), exact)
     assert not {"copy", "fold", "transpose"} & set(cuda.ran)
 

@@ -11,15 +11,13 @@ import refconv
 from kernels_cu import dispatch, replay
 from kernels_cu.algorithms import toeplitz_tiles
 from kernels_cu.algorithms.band import Band, Correlation
-from kernels_cu.runtime.backend import Device
 from refconv import testing
 from refconv.problem import ConvProblem
 from tests.cases import misaligned
-from tests.kernels_cu.passes import PASSES, depthwise_problem, exact_pass, run_pass
+from tests.kernels_cu.passes import H100, PASSES, arguments_of, depthwise_problem, exact_pass, run_pass
 from tests.libraries import has_gpu, slow
 
 operands = partial(depthwise_problem, "toeplitz")
-H100 = Device("H100", "sm_90", 132, 80 * 2**30)
 
 
 @pytest.mark.parametrize("op", PASSES)
@@ -107,7 +105,7 @@ def test_the_epilogue_is_fused(checked_cuda, dtype, width, activation):
 def test_float32_keeps_every_bit_at_any_scale(cuda, op, exponents):
     """With one term for each sum, the bound is a few roundings."""
     x, w, dy, options = operands((1, 64, 1, 1), (13, 13), np.float32, padding=6)
-    first, second = {"forward": (x, w), "grad_input": (dy, w), "grad_weight": (dy, x)}[op]
+    first, second, *_ = arguments_of(op, x, w, dy)
     first *= np.float32(2.0 ** exponents[0])
     second *= np.float32(2.0 ** exponents[1])
     assert run_pass(cuda, op, x, w, dy, options).any()

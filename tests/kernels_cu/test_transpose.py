@@ -9,6 +9,7 @@ import kernels_cu
 from kernels_cu import elementwise, selection, transpose
 from kernels_cu.placement import Placement
 from tests.cases import channels_last_memory, random_array
+from tests.libraries import slow
 from tests.peers import assert_identical
 
 DTYPES = ["float16", "float32", "complex64", "complex128"]
@@ -34,9 +35,7 @@ def assert_transposes(cuda, shape, dtype, offsets=(0, 0)):
     assert cuda.to_host(destination).tobytes() == expected.tobytes(), shape
 
 
-@pytest.mark.parametrize(
-    "dtype", [*DTYPES[:2], *(pytest.param(d, marks=pytest.mark.slow) for d in DTYPES[2:])]
-)
+@pytest.mark.parametrize("dtype", [*DTYPES[:2], *map(slow, DTYPES[2:])])
 def test_every_kind_of_tile(checked_cuda, dtype):
     for batch, rows, columns in SHAPES:
         assert_transposes(checked_cuda, (batch, rows, columns), dtype)

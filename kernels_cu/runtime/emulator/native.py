@@ -20,7 +20,7 @@ from kernels_cu.runtime.emulator.faults import kernel_error
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
 from kernels_cu.runtime.signature import Signature
 
-ALIGNMENT = 256
+_ALIGNMENT = 256
 """What ``cudaMalloc`` promises."""
 _POISON = 0xFF
 
@@ -67,8 +67,8 @@ class _Launch(ctypes.Structure):
 def allocate(size: int) -> np.ndarray[Any, Any]:
     """``size`` aligned bytes, which read as NaN in every floating-point type and as -1."""
     # The margins keep arrays apart, so that a short overrun does not land in another one.
-    memory = np.full(size + 3 * ALIGNMENT, _POISON, np.uint8)
-    start = ALIGNMENT + -memory.ctypes.data % ALIGNMENT
+    memory = np.full(size + 3 * _ALIGNMENT, _POISON, np.uint8)
+    start = _ALIGNMENT + -memory.ctypes.data % _ALIGNMENT
     # Through a memoryview, so that views take the aligned address for the start of their allocation.
     return np.asarray(memory.data[start:])[:size]
 
@@ -182,7 +182,7 @@ def _lay_out(arguments: Sequence[Any]) -> np.ndarray[Any, Any]:
     """The bytes of each argument, in a row that is aligned for any type."""
     scalars = [np.uintp(value.ctypes.data) if isinstance(value, np.ndarray) else value for value in arguments]
     widest = max((scalar.itemsize for scalar in scalars), default=1)
-    stride = widest + -widest % ALIGNMENT
+    stride = widest + -widest % _ALIGNMENT
     rows = b"".join(np.asarray(scalar).tobytes().ljust(stride, b"\0") for scalar in scalars)
     values = allocate(len(rows))
     values[:] = np.frombuffer(rows, np.uint8)

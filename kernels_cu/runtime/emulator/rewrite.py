@@ -33,15 +33,15 @@ _STORAGE = {"__shared__", "extern", "static"}
 _ATTRIBUTES = {"__attribute__", "alignas"}
 _OPENING, _CLOSING = {"(", "[", "{"}, {")", "]", "}"}
 
-Token = re.Match[str]
-Edit = tuple[int, int, str]
+_Token = re.Match[str]
+_Edit = tuple[int, int, str]
 """Replace the text from one position up to another."""
 
 
 def to_host_cpp(source: str) -> str:
     """Turn preprocessed CUDA into C++."""
     source = _UNROLL.sub("", source)
-    edits: list[Edit] = []
+    edits: list[_Edit] = []
     for index, start in enumerate(_declaration_starts(source)):
         edits += _redeclare(_statement_at(source, start), f"__shared_{index}")
     for start, end, text in sorted(edits, reverse=True):
@@ -61,7 +61,7 @@ def _declaration_starts(source: str) -> Iterator[int]:
             yield start
 
 
-def _statement_at(source: str, start: int) -> list[Token]:
+def _statement_at(source: str, start: int) -> list[_Token]:
     """The tokens from ``start`` up to the statement's semicolon, which is included."""
     statement, depth = [], 0
     for token in _TOKEN.finditer(source, start):
@@ -74,7 +74,7 @@ def _statement_at(source: str, start: int) -> list[Token]:
     raise CompileError("a __shared__ declaration does not end in a semicolon")
 
 
-def _declared_names(statement: list[Token]) -> Iterator[Token]:
+def _declared_names(statement: list[_Token]) -> Iterator[_Token]:
     """Each variable's name: the last word, outside all brackets, before a comma or the semicolon."""
     depth = angles = 0
     name = statement[0]
@@ -93,7 +93,7 @@ def _declared_names(statement: list[Token]) -> Iterator[Token]:
             name = token
 
 
-def _redeclare(statement: list[Token], struct: str) -> Iterator[Edit]:
+def _redeclare(statement: list[_Token], struct: str) -> Iterator[_Edit]:
     is_dynamic = any(token[0] == "extern" for token in statement)
     yield statement[0].start(), statement[0].start(), f"struct {struct} {{ "
     for previous, token in zip([statement[0], *statement], statement):
