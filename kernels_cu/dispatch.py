@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernels_cu import abi, choice
-from kernels_cu.algorithms import direct, im2col, implicit_gemm, sliding_window, toeplitz
+from kernels_cu.algorithms import direct, im2col, implicit_gemm, sliding_window, tiled_direct, toeplitz
 from kernels_cu.algorithms.task import Algorithm, FusedSchedule, Schedule, SplitSchedule, Task, shapes
 from kernels_cu.placement import Placement, is_channels_last
 from kernels_cu.reductions import SplitSum
@@ -28,6 +28,7 @@ ALGORITHMS: dict[str, Algorithm] = {
     "im2col": im2col,
     "implicit_gemm": implicit_gemm,
     "sliding_window": sliding_window,
+    "tiled_direct": tiled_direct,
     "toeplitz": toeplitz,
 }
 
