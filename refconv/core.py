@@ -93,7 +93,8 @@ def _from_list(name: str, value: Any, like: DType | None) -> NDArray[Any]:
     )
 
 
-def _operand(engine: Arrays, name: str, value: Any, *others: Array) -> Array:
+def operand(engine: Arrays, name: str, value: Any, *others: Array) -> Array:
+    """One argument as the engine's array. A list takes its dtype from the one or two ``others``."""
     if not isinstance(value, _LISTS):
         return engine.array(name, value)
     known = [dtypes.check(f"the operand beside {name}", other.dtype) for other in others]
@@ -107,15 +108,15 @@ def operands(
     first_name, second_name = OPERAND_NAMES[op]
     if not isinstance(first, _LISTS):
         first = engine.array(first_name, first)
-        second = _operand(engine, second_name, second, first)
+        second = operand(engine, second_name, second, first)
     else:
         both_lists = isinstance(second, _LISTS)
-        second = _operand(engine, second_name, second)
-        first = _operand(engine, first_name, first, *(() if both_lists else (second,)))
+        second = operand(engine, second_name, second)
+        first = operand(engine, first_name, first, *(() if both_lists else (second,)))
     if bias is not None:
-        bias = _operand(engine, "bias", bias, first, second)
+        bias = operand(engine, "bias", bias, first, second)
     if residual is not None:
-        residual = _operand(engine, "residual", residual, first, second)
+        residual = operand(engine, "residual", residual, first, second)
     return first, second, bias, residual
 
 
@@ -138,7 +139,7 @@ def gradient(
 
 def bias_gradient(engine: Engine, dy: Any, layout: Any, dtype: Any, out: Any = None) -> Array:
     """``conv_grad_bias``."""
-    dy = _operand(engine, "dy", dy)
+    dy = operand(engine, "dy", dy)
     channels_last, result_dtype = describe_bias_gradient(dy, layout, dtype)
     return engine.sum_channels(channels_first_view(dy) if channels_last else dy, result_dtype, out)
 

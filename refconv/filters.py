@@ -45,9 +45,7 @@ class Filter(NamedTuple):
             raise TypeError(f"order is {order!r}; expected the int 1 or 2")
         if order not in (1, 2):
             raise ValueError(f"order is {order}; expected 1 or 2")
-        if not isinstance(normalized, (bool, np.bool_)):
-            raise TypeError(f"normalized is {normalized!r}; expected True or False")
-        return cls(mode, int(order), bool(normalized))
+        return cls(mode, int(order), arguments.flag("normalized", normalized))
 
     def weights(self, dtype: DType) -> NDArray[Any]:
         """``(components, 1, taps, taps)``. Every value is exact in every floating dtype."""
@@ -77,7 +75,7 @@ class Package(Protocol):
 
 def vjp(package: Package, x: Any, chosen: Filter) -> tuple[Array, Callable[[Any], Array]]:
     """The derivatives and their pullback, which costs nothing until it is called."""
-    x = core._operand(package.arrays, "x", x)
+    x = core.operand(package.arrays, "x", x)
     dtype = _real_dtype("x", x)
     if x.ndim < 2 or 0 in x.shape[-2:]:
         raise ValueError(f"x has shape {x.shape}; expected (..., H, W), with at least one row and one column")
@@ -107,7 +105,7 @@ class _Pullback:
 
     def __call__(self, dy: Any) -> Array:
         package, w, size, images = self.package, self.w, self.size, math.prod(self.leading)
-        dy = core._operand(package.arrays, "dy", dy, w)
+        dy = core.operand(package.arrays, "dy", dy, w)
         _real_dtype("dy", dy)
         check_dy(dy.shape, (*self.leading, w.shape[0], *size))
         dy = package.reshape(dy, (images, w.shape[0], *size))

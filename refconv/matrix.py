@@ -129,7 +129,7 @@ class _Unknown(NamedTuple):
 
 def _describe(w: ArrayLike, x_shape: Ints, options: Options) -> tuple[Call, Array]:
     """The forward call on an x of this shape and of w's dtype, and w as an array."""
-    _, weights, _, _ = core.operands(NUMPY, "forward", 0, w)
+    weights = core.operand(NUMPY, "w", w)
     x = _Unknown(arguments.shape("x_shape", x_shape), weights.dtype)
     return describe("forward", x, weights, options), weights
 
