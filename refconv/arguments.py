@@ -18,6 +18,8 @@ Activation: TypeAlias = Literal["relu", "silu"] | None
 Shape: TypeAlias = tuple[int, ...]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
+LAYOUTS = ("channels_first", "channels_last")
+
 
 def integers(name: str, value: Any) -> Any:
     """``value`` as a Python int, or as nested tuples of them."""

@@ -23,6 +23,7 @@ OPERAND_NAMES = {
     "grad_input": ("dy", "w"),
     "grad_weight": ("dy", "x"),
 }
+RESULT_NAMES = {"forward": "y", "transpose": "y", "grad_input": "dx", "grad_weight": "dw"}
 
 
 class Options(NamedTuple):
@@ -72,15 +73,12 @@ class Call:
     def shape(self) -> Shape:
         """The result's shape, in the caller's layout."""
         if self.op == "grad_weight":
-            return self._in_layout(self.problem.w_shape)
+            return in_layout(self.problem.w_shape, self.channels_last)
         return self.data_shape(self.problem.y_shape if self.op == "forward" else self.problem.x_shape)
-
-    def _in_layout(self, shape: Shape) -> Shape:
-        return (shape[0], *shape[2:], shape[1]) if self.channels_last else shape
 
     def data_shape(self, shape: Shape) -> Shape:
         """The problem's ``x_shape`` or ``y_shape`` as the caller sees it."""
-        return self._in_layout(shape)[0 if self.batched else 1 :]
+        return in_layout(shape, self.channels_last)[0 if self.batched else 1 :]
 
     def data_view(self, array: Array) -> Array:
         """The caller's x, y or their gradients as ``(N, C, *size)``."""
@@ -98,6 +96,11 @@ class Call:
 
     def result_view(self, result: Array) -> Array:
         return self.weight_view(result) if self.op == "grad_weight" else self.data_view(result)
+
+
+def in_layout(shape: Shape, channels_last: bool) -> Shape:
+    """A channels-first shape as it is in the caller's layout."""
+    return (shape[0], *shape[2:], shape[1]) if channels_last else shape
 
 
 def channels_first_view(array: Array) -> Array:
@@ -238,7 +241,7 @@ def other_pass(call: Call, op: str, promoted: DType, dtype: DType) -> Call:
 
 def describe_bias_gradient(dy: Array, layout: Any, dtype: Any) -> tuple[bool, DType]:
     """Check ``conv_grad_bias``'s arguments. Returns whether dy is channels-last, and the result's dtype."""
-    last = arguments.choice("layout", layout, ("channels_first", "channels_last")) == "channels_last"
+    last = arguments.choice("layout", layout, arguments.LAYOUTS) == "channels_last"
     if len(dy.shape) < 3:
         raise ValueError(
             f"dy has shape {dy.shape}; expected a batch axis, a channel axis and at least one spatial axis. "

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+Box = tuple[slice, ...]
+
 
 @cache
 def physical_bytes() -> int:
@@ -46,12 +48,12 @@ def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
-def boxes(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+def boxes(shape: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
     """Cover ``shape`` with boxes of at most ``steps`` along each axis."""
     return itertools.product(*map(spans, shape, steps))
 
 
-def blocks(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:
+def blocks(shape: tuple[int, ...], limit: int) -> Iterator[Box]:
     """Cover ``shape`` with boxes of at most ``limit`` elements, keeping the last axes whole if possible."""
     steps = [max(1, limit // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))]
     return boxes(shape, steps)

@@ -237,7 +237,7 @@ class _Shapes:
     def __init__(self, x_shape: Any, w_shape: Any, layout: Any, groups: Any) -> None:
         self.x = arguments.shape("x_shape", x_shape)
         self.w = arguments.shape("w_shape", w_shape)
-        self.last = arguments.choice("layout", layout, ("channels_first", "channels_last")) == "channels_last"
+        self.last = arguments.choice("layout", layout, arguments.LAYOUTS) == "channels_last"
         self.groups = arguments.positive("groups", groups)
         self.rank = len(self.w) - 2
         self._check_axes()

@@ -19,9 +19,8 @@ import numpy as np
 
 from refconv import memory
 from refconv.dtypes import Array
+from refconv.memory import Box
 from refconv.problem import ConvProblem
-
-Box = tuple[slice, ...]
 
 WORKSPACE_BYTES = 16 << 20
 """The cap on one block of columns. A block is never smaller than one column."""

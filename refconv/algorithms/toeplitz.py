@@ -36,9 +36,8 @@ from refconv import memory
 from refconv.algorithms import direct
 from refconv.arguments import Shape
 from refconv.dtypes import Array
+from refconv.memory import Box
 from refconv.problem import ConvProblem
-
-Box = tuple[slice, ...]
 
 TILE_OUTPUTS = 16
 """The widest tile. A wider one multiplies more zeros, and a narrower one makes too thin a matrix."""

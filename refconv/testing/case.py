@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from refconv import arguments, dtypes
 from refconv.arguments import Pairs, Shape
-from refconv.call import PASSES, Options
+from refconv.call import PASSES, RESULT_NAMES, Options, in_layout
 from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 from refconv.testing import data as data_kinds
@@ -23,7 +23,6 @@ from refconv.testing.comparison import Question, compare
 from refconv.testing.foreign import Lazy
 
 OPS = (*PASSES, "transpose")
-RESULT_NAMES = {"forward": "y", "transpose": "y", "grad_input": "dx", "grad_weight": "dw"}
 GEOMETRY = ("stride", "padding", "dilation", "groups")
 
 
@@ -154,7 +153,7 @@ class Case:
     def _operands(self) -> list[Array]:
         """The two operands, and the bias if there is one."""
         problem, dtype = self._problem, np.dtype(self.dtype)
-        y_shape = in_layout(problem.y_shape, self.layout)
+        y_shape = in_layout(problem.y_shape, self.layout == "channels_last")
         shapes = {"grad_input": [y_shape, self.w_shape], "grad_weight": [y_shape, self.x_shape]}.get(
             self.op, [self.x_shape, self.w_shape]
         )
@@ -203,10 +202,6 @@ class Case:
         return comparison.worst if comparison.worst <= 1 else comparison.failure(name)
 
 
-def in_layout(shape: Shape, layout: str) -> Shape:
-    return (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape
-
-
 def terms_of(op: str, problem: ConvProblem) -> int:
     """The length of the pass's sums, padding included."""
     if op == "grad_weight":
@@ -223,9 +218,10 @@ def geometry_fields(op: str, problem: ConvProblem, layout: str) -> dict[str, Any
         axes = zip(problem.padded_size, problem.span, problem.stride)
         values["output_padding"] = tuple((size - span) % stride for size, span, stride in axes)
     x_shape = problem.y_shape if op == "transpose" else problem.x_shape
+    channels_last = layout == "channels_last"
     return {
         **values,
         "layout": layout,
-        "x_shape": in_layout(x_shape, layout),
-        "w_shape": in_layout(problem.w_shape, layout),
+        "x_shape": in_layout(x_shape, channels_last),
+        "w_shape": in_layout(problem.w_shape, channels_last),
     }

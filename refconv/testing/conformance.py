@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refconv.arguments import Ints, Layout
+from refconv.call import RESULT_NAMES
 from refconv.dtypes import Array
 from refconv.testing import diagnosis, generation, shrinking
-from refconv.testing.case import RESULT_NAMES, Case, keywords_of
+from refconv.testing.case import Case, keywords_of
 from refconv.testing.family import Family
 from refconv.testing.foreign import Lazy
 from refconv.testing.generation import Allowed

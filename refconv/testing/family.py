@@ -76,7 +76,7 @@ class Family:
         is_named = isinstance(paddings, str)
         family = cls(
             ranks=_counts("ranks", ranks),
-            layout=arguments.choice("layout", layout, ("channels_first", "channels_last")),
+            layout=arguments.choice("layout", layout, arguments.LAYOUTS),
             taps=_choices("taps", taps),
             strides=_choices("strides", strides),
             dilations=_choices("dilations", dilations),

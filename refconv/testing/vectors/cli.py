@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from refconv.arguments import LAYOUTS
 from refconv.testing import bounds, cases
 from refconv.testing.case import OPS
 from refconv.testing.vectors import export, manifest, verify
@@ -60,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     names("--ops", OPS, "forward")
     numbers("--ranks", "numbers of spatial axes (default: 1 2 3)")
     names("--dtypes", dtypes, "float32")
-    add("--layout", choices=("channels_first", "channels_last"), help="default: channels_first")
+    add("--layout", choices=LAYOUTS, help="default: channels_first")
     numbers("--taps", "the filter sizes that the kernel takes, such as 3 5 or 1x7")
     numbers("--strides", "likewise")
     numbers("--dilations", "likewise")

@@ -13,11 +13,10 @@ from typing import Literal
 import numpy as np
 
 from refconv import dtypes, npy
+from refconv.call import RESULT_NAMES
 from refconv.dtypes import Array
 from refconv.testing import location
 from refconv.testing.vectors.manifest import NON_FINITE_BITS, STORED_AS, Entry, VectorsError
-
-_RESULT_NAMES = {"grad_input": "dx", "grad_weight": "dw"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def _error_ratio(result: Array, expected: Array, bound: Array, non_finite: Array
 
 
 def _failure(entry: Entry, result: Array, expected: Array, bound: Array, ratio: Array) -> str:
-    name, call = _RESULT_NAMES.get(entry.op, "y"), entry.call()
+    name, call = RESULT_NAMES[entry.op], entry.call()
     wrong = call.result_view(ratio > 1)
     places = np.argwhere(wrong)
     index = np.unravel_index(ratio.argmax(), ratio.shape)
