@@ -72,7 +72,7 @@ class Expected(NamedTuple):
     may_be_nan: Array
 
 
-def half_ulp(magnitude: Array, dtype: DType) -> Array:
+def _half_ulp(magnitude: Array, dtype: DType) -> Array:
     """The largest error of rounding a real value of this size to ``dtype``."""
     if dtypes.is_integer(dtype):
         return np.zeros_like(magnitude)
@@ -154,11 +154,11 @@ def expected(sums: Sums, addends: list[Array], activation: str | None, arithmeti
         error = error + _summation_error(sums, arithmetic.accumulator)
         if not arithmetic.fused:
             steps = len(addends) + (activation == "silu")
-            error = error + steps * parts * half_ulp(largest_step + error, arithmetic.rounded_to)
+            error = error + steps * parts * _half_ulp(largest_step + error, arithmetic.rounded_to)
         if activation is not None:
             error = _activation_error(sums.value, error, activation, arithmetic.accumulator)
         value = activations.activate(sums.value, activation)
-        bound = error + parts * half_ulp(np.abs(value * 1.0) + error, arithmetic.rounded_to)
+        bound = error + parts * _half_ulp(np.abs(value * 1.0) + error, arithmetic.rounded_to)
         bound = np.where(np.isfinite(value) & np.isfinite(bound), bound, 0)
         exact = _is_exact(sums, arithmetic)
         if exact.any() and dtypes.level(arithmetic.rounded_to) >= max(dtypes.level(value.dtype), 1):
@@ -188,7 +188,7 @@ def _overflowed(result: Array, expected: Expected, rounded_to: DType) -> Array:
     """Where each part of the result is within its bound, or is an Inf that the value rounds to."""
     largest = float(ml_dtypes.finfo(rounded_to).max)
     # To the final rounding, which the bound includes, Inf is the number one whole step above the largest.
-    step = 2 * half_ulp(largest, rounded_to)
+    step = 2 * _half_ulp(largest, rounded_to)
     right = np.True_
     for got, value in ((result.real, expected.value.real), (result.imag, expected.value.imag)):
         beyond = np.isinf(got) & (np.sign(got) * value - largest + expected.bound >= step)

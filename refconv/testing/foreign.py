@@ -18,7 +18,7 @@ def _library(value: Any) -> str | None:
     return next((name for name in ("cupy", "torch", "jax", "jaxlib", "mlx") if name in roots), None)
 
 
-def to_numpy(value: Any) -> Any:
+def _to_numpy(value: Any) -> Any:
     """``value`` on the host, in its own dtype. Anything that is no known array passes through."""
     library = _library(value)
     if library == "cupy":
@@ -40,13 +40,13 @@ class Lazy:
 
     def __init__(self, name: str, value: Any) -> None:
         self._name = name
-        self._array = value if _library(value) else NUMPY.array(name, to_numpy(value))
+        self._array = value if _library(value) else NUMPY.array(name, _to_numpy(value))
         self.shape = tuple(int(size) for size in self._array.shape)
         self.dtype = self.read((slice(0, 0),) * len(self.shape)).dtype
 
     def read(self, box: tuple[slice, ...] = ()) -> Array:
         """A box of the array, or all of it, as a NumPy array."""
-        return NUMPY.array(self._name, to_numpy(self._array[box] if box else self._array))
+        return NUMPY.array(self._name, _to_numpy(self._array[box] if box else self._array))
 
 
 class LazyArrays:

@@ -63,7 +63,7 @@ def cases(
     return generate(op, family, dtypes, seed, include, max_cases)
 
 
-def features(include: Any) -> list[str]:
+def _features(include: Any) -> list[str]:
     if isinstance(include, str):
         include = FEATURES if include == "all" else [include]
     if not isinstance(include, (tuple, list, set, frozenset)):
@@ -73,7 +73,7 @@ def features(include: Any) -> list[str]:
 
 
 def generate(op: Any, family: Family, dtypes: Any, seed: Any, include: Any, max_cases: Any) -> list[Case]:
-    op, included = arguments.choice("op", op, OPS), features(include)
+    op, included = arguments.choice("op", op, OPS), _features(include)
     listed = dtypes if isinstance(dtypes, (tuple, list)) else [dtypes]
     parsed = list(dict.fromkeys(dtype_rules.parse("dtypes", dtype) for dtype in listed))
     if not parsed:

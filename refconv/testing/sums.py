@@ -73,7 +73,7 @@ def _non_finite_part(product: Product, first: Array, second: Array) -> Array:
     return np.where(terms == 0, 0, np.where(np.abs(balance) == terms, np.copysign(np.inf, balance), np.nan))
 
 
-def run_pass(op: str, problem: ConvProblem, first: Array, second: Array) -> Array:
+def _run_pass(op: str, problem: ConvProblem, first: Array, second: Array) -> Array:
     """One unrounded pass over arrays in the problem's normal form."""
     wide = dtypes.widest(dtypes.promote(first.dtype, second.dtype))
     call = Call(op, problem, False, True, False, wide, wide, None, "auto", "full")
@@ -85,11 +85,11 @@ def _ones(op: str, problem: ConvProblem) -> tuple[Array, Array]:
     return np.ones(first), np.ones(problem.x_shape if op == "grad_weight" else problem.w_shape)
 
 
-def term_count(op: str, problem: ConvProblem) -> Array:
+def _term_count(op: str, problem: ConvProblem) -> Array:
     """Channels and images only multiply the count, so one of each is enough to find it."""
     single = replace(problem, batch=1, in_channels=1, out_channels=1, groups=1)
     repeats = {"forward": problem.group_in_channels, "grad_input": problem.group_out_channels}
-    return run_pass(op, single, *_ones(op, single)) * repeats.get(op, problem.batch)
+    return _run_pass(op, single, *_ones(op, single)) * repeats.get(op, problem.batch)
 
 
 def dy_margins(problem: ConvProblem) -> tuple[int, ...]:
@@ -114,7 +114,7 @@ def _meets_padding(op: str, problem: ConvProblem, first: Array, second: Array) -
 
     def marked_terms(version: ConvProblem) -> Array:
         a, b = _ones(op, version)
-        return run_pass(op, version, *((a * marked, b) if op == "grad_weight" else (a, b * marked)))
+        return _run_pass(op, version, *((a * marked, b) if op == "grad_weight" else (a, b * marked)))
 
     return marked_terms(filled) > marked_terms(problem)
 
@@ -122,9 +122,9 @@ def _meets_padding(op: str, problem: ConvProblem, first: Array, second: Array) -
 def of_every_element(op: str, problem: ConvProblem, first: Array, second: Array) -> Sums:
     """The sums of a whole pass, for wide operands in the problem's normal form."""
     return summarise(
-        lambda a, b: run_pass(op, problem, a, b),
+        lambda a, b: _run_pass(op, problem, a, b),
         first,
         second,
-        term_count(op, problem),
+        _term_count(op, problem),
         _meets_padding(op, problem, first, second),
     )

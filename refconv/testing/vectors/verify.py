@@ -21,7 +21,6 @@ from refconv.testing.vectors.manifest import NON_FINITE_BITS, STORED_AS, Entry, 
 
 @dataclass(frozen=True)
 class Verdict:
-    entry: Entry
     outcome: Literal["right", "wrong", "unreadable", "missing"]
     message: str = ""
     worst: float = 0
@@ -41,16 +40,16 @@ def judge(root: Path, entry: Entry) -> Verdict:
         raise VectorsError(f"the vectors are damaged: {directory / 'bound.npy'} holds an impossible bound")
     path = directory / "result.npy"
     if not path.exists():
-        return Verdict(entry, "missing", f"{path} is missing")
+        return Verdict("missing", f"{path} is missing")
     try:
         result = _load(path, entry, entry.dtype)
     except npy.NpyError as error:
-        return Verdict(entry, "unreadable", str(error))
+        return Verdict("unreadable", str(error))
     ratio = _error_ratio(result, expected, bound, non_finite)
     worst = float(ratio.max(initial=0))
     if worst <= 1:
-        return Verdict(entry, "right", worst=worst)
-    return Verdict(entry, "wrong", _failure(entry, result, expected, bound, ratio), worst)
+        return Verdict("right", worst=worst)
+    return Verdict("wrong", _failure(entry, result, expected, bound, ratio), worst)
 
 
 def _load(path: Path, entry: Entry, dtype: str) -> Array:
