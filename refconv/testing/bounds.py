@@ -162,9 +162,8 @@ def expected(sums: Sums, addends: list[Array], activation: str | None, arithmeti
         bound = np.where(np.isfinite(value) & np.isfinite(bound), bound, 0)
         exact = _is_exact(sums, arithmetic)
         if exact.any() and dtypes.level(arithmetic.rounded_to) >= max(dtypes.level(value.dtype), 1):
-            value = np.where(
-                exact, dtypes.round_once(value, arithmetic.rounded_to).astype(value.dtype), value
-            )
+            rounded = dtypes.round_once(value, arithmetic.rounded_to)
+            value = np.where(exact, rounded.astype(dtypes.widest(rounded.dtype)), value)
         bound = np.where(exact, 0, bound)
     return Expected(value, bound, np.broadcast_to(may_be_nan, value.shape))
 

@@ -1,5 +1,6 @@
 """``check`` and ``cases``: what they call, with what, and what they report."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -194,6 +195,18 @@ def test_an_opt_in_feature_finds_its_own_fault(feature, fault, cause):
     assert check(fault, ranks=1, max_cases=40).total == 40
     with pytest.raises(AssertionError, match=f"hazard '{feature}'.*\n.*{cause}"):
         check(fault, ranks=1, include=feature)
+
+
+@pytest.mark.parametrize(("operands", "result"), [("uint8", "float16"), ("float32", "complex64")])
+def test_integer_data_may_give_another_kind_of_result(operands, result):
+    """The uint8 sum overflows float16, so Inf is the right answer."""
+    shapes = {"x_shape": (1, 70_000, 1), "w_shape": (1, 70_000, 1)}
+    case = Case("forward", **shapes, stride=1, padding=0, dilation=1, dtype=operands, data="integers")
+    y = case.run(partial(refconv.conv, dtype=result))
+    with warnings.catch_warnings(action="error"):
+        assert case.verify(y) == 0
+        with pytest.raises(AssertionError, match="is wrong in 1 of 1"):
+            case.verify(np.full_like(y, 65_504))
 
 
 def test_a_missing_conjugate_is_named():
