@@ -197,12 +197,6 @@ class _Subject:
         return (item for item in map(self.try_run, cases) if item and isinstance(item.verdict, str))
 
     def code(self, case: Case) -> str:
-        defaults = {"dtype": None, "precision": "full", "accumulate": None, "fused": True}
-        declared = "".join(
-            f", {name}={value if isinstance(value, (str, bool)) else np.dtype(value).name!r}"
-            for name, value in self.declared.items()
-            if value is not defaults[name] and not (isinstance(value, str) and value == defaults[name])
-        )
         # Lines break only between arguments.
         glued = repr(case).replace(", ", ",\0")
         for name in case.__dataclass_fields__:
@@ -211,8 +205,21 @@ class _Subject:
             f"case = {glued}", 96, subsequent_indent=" " * len("case = Case("), break_long_words=False
         )
         device = ", to_device" if self.to_device else ""
-        lines = f"from refconv.testing import Case\n{made}\ncase.verify(case.run(fn{device}){declared})"
+        lines = (
+            f"from refconv.testing import Case\n{made}\ncase.verify(case.run(fn{device}){self._keywords()})"
+        )
         return textwrap.indent(lines.replace("\0", " "), "    ")
+
+    def _keywords(self) -> str:
+        """The declarations that are not the defaults, as the last arguments of a call."""
+        declared = self.declared
+        dtypes = [name for name in ("dtype", "accumulate") if declared[name] is not None]
+        keywords = [f"{name}='{np.dtype(declared[name]).name}'" for name in dtypes]
+        if declared["precision"] != "full":
+            keywords.append(f"precision='{declared['precision']}'")
+        if not declared["fused"]:
+            keywords.append("fused=False")
+        return "".join(f", {keyword}" for keyword in keywords)
 
 
 def _explain(subject: _Subject, family: Family, first: _Outcome, passed: int, later: Sequence[Case]) -> str:

@@ -209,6 +209,12 @@ def test_integer_data_may_give_another_kind_of_result(operands, result):
             case.verify(np.full_like(y, 65_504))
 
 
+def test_the_printed_case_repeats_the_declarations():
+    with pytest.raises(AssertionError) as failure:
+        check(lambda x, w: -refconv.conv(x, w), max_cases=1, accumulate=np.float32, fused=np.False_)
+    assert "case.verify(case.run(fn), accumulate='float32', fused=False)" in str(failure.value)
+
+
 def test_a_missing_conjugate_is_named():
     with pytest.raises(AssertionError, match="likely cause: missing conjugate"):
         check(
