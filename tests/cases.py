@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from refconv import testing
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 REAL_DTYPES = ("float16", "bfloat16", "float32", "float64")
 FLOATING_DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 
@@ -44,8 +42,11 @@ def _named_amounts(name, size, span, stride):
 
 
 @dataclass(frozen=True)
-class Case:
-    """One problem. Its shapes are batched and channels-first; its arrays are as a caller passes them."""
+class IndependentCase:
+    """One problem. Its shapes are batched and channels-first; its arrays are as a caller passes them.
+
+    ``refconv.testing.Case`` takes its shapes from ``ConvProblem``, so it could not find a fault there.
+    """
 
     x_shape: tuple
     w_shape: tuple
@@ -126,6 +127,9 @@ class Case:
         return ASSERTS[op](result, *arguments, **self.options, **options)
 
 
+Case = IndependentCase  # for tests/kernels_cu
+
+
 def random_case(seed, rank=None, depthwise=False, modes=MODES):
     """A small valid problem that may use every option at once."""
     rng = np.random.default_rng(seed)
@@ -139,7 +143,7 @@ def random_case(seed, rank=None, depthwise=False, modes=MODES):
         ins, batched = 1 if depthwise else ins, bool(rng.random() < 0.8)
         longest_pad = 9 if rank < 3 and rng.random() < 0.3 else 3
         pairs = tuple(zip(draw(-2, longest_pad), draw(-2, longest_pad)))
-        case = Case(
+        case = IndependentCase(
             x_shape=(batch if batched else 1, groups * ins, *draw(1, {1: 12, 2: 8}.get(rank, 5))),
             w_shape=(groups * outs, ins, *draw(1, 4 if rank < 3 else 3)),
             stride=draw(1, 3),
@@ -155,8 +159,10 @@ def random_case(seed, rank=None, depthwise=False, modes=MODES):
             return case
 
 
-DENSE = Case((2, 4, 7, 6), (6, 2, 3, 2), stride=(2, 1), padding=((1, 2), (1, 0)), dilation=(1, 2), groups=2)
-DEPTHWISE = Case((2, 3, 7, 5), (6, 1, 3, 3), stride=(2, 1), padding=1, dilation=(1, 2), groups=3)
+DENSE = IndependentCase(
+    (2, 4, 7, 6), (6, 2, 3, 2), stride=(2, 1), padding=((1, 2), (1, 0)), dilation=(1, 2), groups=2
+)
+DEPTHWISE = IndependentCase((2, 3, 7, 5), (6, 1, 3, 3), stride=(2, 1), padding=1, dilation=(1, 2), groups=3)
 
 
 def misaligned(array, offset=1):

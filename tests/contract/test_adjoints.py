@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.cases import PADDING_NAMES, Case, random_case
+from tests.cases import PADDING_NAMES, IndependentCase, random_case
 from tests.libraries import general_algorithms
 from tests.peers import assert_same, scipy_pass
 
@@ -41,7 +41,7 @@ def test_a_padding_name_means_the_forward_convolutions(lib, name, taps, stride, 
     size = {"valid": whole, "full": whole - 2 * (span - 1), "causal": whole - (span - 1)}.get(
         name, given * stride
     )
-    case = Case((2, 2, size), (3, 2, taps), stride, name, dilation)
+    case = IndependentCase((2, 2, size), (3, 2, taps), stride, name, dilation)
     _, w, dy = case.arrays()
     assert dy.shape[-1] == given
     assert_same(lib.conv_transpose(dy, w, **case.options), scipy_pass("grad_input", case, dy, w))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.cases import DENSE, PASSES, Case, random_array
+from tests.cases import DENSE, PASSES, IndependentCase, random_array
 from tests.libraries import general_algorithms
 from tests.peers import assert_same, scipy_pass
 
@@ -32,7 +32,7 @@ def padded(lib, values, taps=1, **options):
 )
 @pytest.mark.parametrize("name", ["stride", "dilation", "padding"])
 def test_spellings_of_a_number_for_each_axis(lib, name, spelling):
-    case = Case((1, 2, 7, 8), (2, 2, 3, 2), **{name: 2})
+    case = IndependentCase((1, 2, 7, 8), (2, 2, 3, 2), **{name: 2})
     x, w, _ = case.arrays()
     assert_same(lib.conv(x, w, **{name: spelling}), scipy_pass("forward", case, x, w))
 
@@ -50,7 +50,7 @@ def test_spellings_of_a_number_for_each_axis(lib, name, spelling):
     ids=repr,
 )
 def test_spellings_of_padding(lib, spelling, pairs):
-    case = Case((1, 2, 7, 8), (2, 2, 3, 2), padding=pairs)
+    case = IndependentCase((1, 2, 7, 8), (2, 2, 3, 2), padding=pairs)
     x, w, _ = case.arrays()
     assert_same(lib.conv(x, w, padding=spelling), scipy_pass("forward", case, x, w))
 
@@ -98,8 +98,8 @@ def test_same_gives_the_size_over_the_stride_rounded_up(lib, name):
 @pytest.mark.parametrize("op", PASSES)
 @pytest.mark.parametrize("huge", [2**31, 10**30])
 def test_a_step_that_is_never_taken_may_be_any_size(lib, algorithm, op, huge):
-    case = Case((2, 2, 5, 4), (3, 2, 2, 1), stride=(huge, 1), dilation=(1, huge), padding=1)
-    small = Case(case.x_shape, case.w_shape, stride=(9, 1), padding=1)
+    case = IndependentCase((2, 2, 5, 4), (3, 2, 2, 1), stride=(huge, 1), dilation=(1, huge), padding=1)
+    small = IndependentCase(case.x_shape, case.w_shape, stride=(9, 1), padding=1)
     arguments = small.arguments(op)
     assert_same(case.run(lib, op, *arguments, algorithm=algorithm), scipy_pass(op, small, *arguments))
 

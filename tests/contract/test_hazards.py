@@ -7,7 +7,7 @@ import pytest
 
 import kernels_cu
 from refconv import testing
-from tests.cases import VIEWS, Case, channels_last_memory, random_array
+from tests.cases import VIEWS, IndependentCase, channels_last_memory, random_array
 from tests.libraries import ROOT
 from tests.peers import assert_identical, assert_same, scipy_pass
 
@@ -38,7 +38,7 @@ def case_of(hazard):
     """For a transposed convolution, the convolution that it transposes."""
     names = ("stride", "padding", "dilation", "groups", "padding_mode")
     x_shape = hazard["y_shape" if hazard["op"] == "transpose" else "x_shape"]
-    return Case(tuple(x_shape), tuple(hazard["w_shape"]), **{name: hazard[name] for name in names})
+    return IndependentCase(tuple(x_shape), tuple(hazard["w_shape"]), **{name: hazard[name] for name in names})
 
 
 HUGE = noted("HUGE")

@@ -7,7 +7,7 @@ import pytest
 
 import kernels_cu
 from refconv import testing
-from tests.cases import DENSE, DEPTHWISE, PASSES, VIEWS, Case, channels_last_memory, random_array
+from tests.cases import DENSE, DEPTHWISE, PASSES, VIEWS, IndependentCase, channels_last_memory, random_array
 from tests.libraries import depthwise_algorithms, general_algorithms
 from tests.peers import assert_identical, assert_same, scipy_pass
 
@@ -40,7 +40,9 @@ def test_any_strides_work_in_the_epilogue_and_the_pullback(lib, case, view):
 
 @general_algorithms
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("case", [DENSE, Case((1, 1, 4), (1, 1, 1), flip=True)], ids=["dense", "pointwise"])
+@pytest.mark.parametrize(
+    "case", [DENSE, IndependentCase((1, 1, 4), (1, 1, 1), flip=True)], ids=["dense", "pointwise"]
+)
 def test_inputs_are_neither_modified_nor_returned(lib, algorithm, case, dtype):
     originals = (*case.arrays(dtype), random_array(case.w_shape[:1], dtype))
     x, w, dy, bias = operands = [lib.to_device(array.copy()) for array in originals]

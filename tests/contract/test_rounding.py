@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refconv
-from tests.cases import DENSE, DEPTHWISE, PASSES, REAL_DTYPES, Case
+from tests.cases import DENSE, DEPTHWISE, PASSES, REAL_DTYPES, IndependentCase
 from tests.libraries import depthwise_algorithms, general_algorithms
 from tests.peers import assert_identical, assert_same, scipy_pass
 
@@ -27,7 +27,7 @@ def total(lib, terms, **options):
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("op", PASSES)
 def test_long_sums_and_folded_padding_round_once(lib, algorithm, op, dtype):
-    case = Case((3, 4, 40), (4, 4, 9), padding=10, padding_mode="replicate")
+    case = IndependentCase((3, 4, 40), (4, 4, 9), padding=10, padding_mode="replicate")
     first, second, *shape = case.arguments(op, "uint8")
     first, second = (first * 9 + 1).astype(dtype), (second * 3 + 1).astype(dtype)
     exact = scipy_pass(op, case, first, second).astype(np.float32)

@@ -10,7 +10,7 @@ import refconv
 from refconv import algorithms, dtypes, engine, memory
 from refconv.algorithms import im2col, implicit_gemm, toeplitz
 from refconv.problem import ConvProblem
-from tests.cases import DENSE, PASSES, Case, random_array, random_case
+from tests.cases import DENSE, PASSES, IndependentCase, random_array, random_case
 from tests.peers import assert_same, scipy_pass
 
 
@@ -72,7 +72,7 @@ def test_col2im_is_the_transpose_of_im2col():
     ("algorithm", "allowance"), [("im2col", im2col.WORKSPACE_BYTES), ("implicit_gemm", 3 << 20)]
 )
 def test_the_whole_matrix_is_never_built(op, algorithm, allowance):
-    case = Case((4, 2, 96, 96), (2, 2, 15, 15))
+    case = IndependentCase((4, 2, 96, 96), (2, 2, 15, 15))
     matrix_bytes = math.prod(case.y_shape) * 15 * 15 * 8
     assert matrix_bytes > 5 * allowance
     assert extra_bytes(case, op, algorithm=algorithm) < allowance + 2 * math.prod(case.x_shape) * 8
@@ -97,9 +97,9 @@ def problem_of(case):
 @pytest.mark.parametrize(
     "case",
     [
-        Case((60, 16, 64, 64), (16, 1, 3, 3), padding=1, padding_mode="reflect", groups=16),
-        Case((120, 8, 64, 64), (8, 8, 2, 2)),
-        Case((1, 1, 100_000), (1, 1, 1001)),
+        IndependentCase((60, 16, 64, 64), (16, 1, 3, 3), padding=1, padding_mode="reflect", groups=16),
+        IndependentCase((120, 8, 64, 64), (8, 8, 2, 2)),
+        IndependentCase((1, 1, 100_000), (1, 1, 1001)),
     ],
     ids=["depthwise", "dense", "long_filter"],
 )
@@ -117,8 +117,8 @@ def test_toeplitz_in_ragged_tiles_and_many_blocks(monkeypatch, op, tile, workspa
     monkeypatch.setattr(toeplitz, "PRODUCT_TERMS", 500)
     monkeypatch.setattr(toeplitz, "direct", None)  # Finite data never falls back.
     wide = [
-        Case((2, 2, 101), (4, 1, 3), stride=2, dilation=3, groups=2),
-        Case((1, 1, 3, 70), (1, 1, 2, 2), stride=(1, 5)),
+        IndependentCase((2, 2, 101), (4, 1, 3), stride=2, dilation=3, groups=2),
+        IndependentCase((1, 1, 3, 70), (1, 1, 2, 2), stride=(1, 5)),
     ]
     for seed, case in enumerate([*wide, *(random_case(seed, depthwise=True) for seed in range(9))]):
         arguments = case.arguments(op, ("float64", "complex128", "int64")[seed // 2 % 3])
@@ -147,5 +147,5 @@ def test_toeplitz_refuses_a_dense_problem_and_names_what_takes_it():
     ],
 )
 def test_what_auto_chooses(w_shape, options, wide, expected):
-    problem = problem_of(Case((1, 4, 32, 32), w_shape, groups=4 // w_shape[1], **options))
+    problem = problem_of(IndependentCase((1, 4, 32, 32), w_shape, groups=4 // w_shape[1], **options))
     assert algorithms.choose("auto", "forward", problem, wide) is algorithms.ALGORITHMS[expected]

@@ -8,9 +8,9 @@ import pytest
 
 import refconv
 from refconv.testing import assert_conv, assert_grad_bias, assert_grad_input
-from tests.cases import DENSE, FLOATING_DTYPES, PASSES, Case, random_case
+from tests.cases import DENSE, FLOATING_DTYPES, PASSES, IndependentCase, random_case
 
-IMAGES = Case((3, 4, 12, 16), (8, 4, 3, 3), padding=1)
+IMAGES = IndependentCase((3, 4, 12, 16), (8, 4, 3, 3), padding=1)
 
 
 def failure(case, op, plant, dtype="float32", **options):

@@ -10,7 +10,7 @@ from refconv.call import Options
 from refconv.testing import assert_conv, sampling
 from refconv.testing.bounds import Arithmetic
 from refconv.testing.comparison import Question
-from tests.cases import MODES, PASSES, Case, random_array, random_case
+from tests.cases import MODES, PASSES, IndependentCase, random_array, random_case
 from tests.refconv.testing.stand_ins import CupyArray
 
 
@@ -104,16 +104,18 @@ def share_read(op, case, sample):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 def test_only_the_windows_are_copied(op, mode, layout):
-    case = Case((1, 2, 400, 400), (2, 1, 3, 3), padding=1, groups=2, padding_mode=mode, layout=layout)
+    case = IndependentCase(
+        (1, 2, 400, 400), (2, 1, 3, 3), padding=1, groups=2, padding_mode=mode, layout=layout
+    )
     assert share_read(op, case, 40) < 0.05
 
 
 def test_the_holes_of_a_wide_dilation_are_not_copied():
-    case = Case((1, 1, 1200, 1200), (1, 1, 2, 2), dilation=600)
+    case = IndependentCase((1, 1, 1200, 1200), (1, 1, 2, 2), dilation=600)
     assert share_read("forward", case, 40) < 0.05
 
 
 def test_a_weight_gradient_copies_only_a_few_channels():
-    case = Case((2, 200, 8, 8), (200, 1, 3, 3), padding=1, groups=200)
+    case = IndependentCase((2, 200, 8, 8), (200, 1, 3, 3), padding=1, groups=200)
     assert share_read("grad_weight", case, 64) < 0.15
     assert share_read("grad_weight", replace(case, layout="channels_last"), 64) < 0.15
