@@ -1,7 +1,10 @@
-"""The guides' recipes, and their rows about PyTorch. ``test_examples.py`` runs their ``>>>`` examples."""
+"""The guides' programs, and their rows about PyTorch. ``test_examples.py`` runs their ``>>>`` examples."""
 
 import contextlib
 import runpy
+import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,14 +15,56 @@ from refconv import testing
 from tests.libraries import ROOT
 from tests.peers import assert_same
 
+EXAMPLES = ROOT / "docs/examples"
 
-def recipe(name):
-    return SimpleNamespace(**runpy.run_path(str(ROOT / f"docs/examples/{name}.py")))
+
+def recipe(name, run_name=None):
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name=run_name))
 
 
 def normal(*shapes):
     rng = np.random.default_rng(0)
     return [rng.standard_normal(shape) for shape in shapes]
+
+
+def test_the_numpy_example():
+    recipe("numpy_conv", run_name="__main__")
+
+
+def test_the_pytorch_example(torch):
+    recipe("torch_conv", run_name="__main__")
+
+
+def test_the_pytest_example():
+    test = recipe("test_with_pytest").test_forward
+    (mark,) = test.pytestmark
+    assert mark.args[1]
+    for case in mark.args[1]:
+        test(case)
+
+
+@pytest.mark.slow
+def test_the_c_example(tmp_path):
+    compiler = shutil.which("cc") or pytest.skip("there is no C compiler")
+    program, vectors = tmp_path / "conv2d", tmp_path / "vectors"
+
+    def command_line(*arguments):
+        command = [sys.executable, "-m", "refconv", *arguments]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    def verdict(source):
+        command = [compiler, "-std=c99", "-O2", "-Wall", "-Werror", "-o", program, "-x", "c", "-"]
+        subprocess.run(command, input=source, text=True, check=True)
+        subprocess.run([program, *vectors.glob("0*")], check=True)
+        return command_line("verify", vectors)
+
+    assert command_line("export", vectors, "--ranks", "2").returncode == 0
+    source = (EXAMPLES / "conv2d.c").read_text()
+    right = verdict(source)
+    assert right.returncode == 0, right.stdout
+    wrong = verdict(source.replace("j >= W)", "j >= W - 1)"))
+    assert wrong.returncode == 1
+    assert "the last column" in wrong.stdout
 
 
 @pytest.mark.slow
