@@ -18,6 +18,7 @@ ASSERTS = {
     "grad_weight": testing.assert_grad_weight,
 }
 PASSES = tuple(CALLS)
+OPS = {**CALLS, "transpose": "conv_transpose"}
 MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 PADDING_NAMES = ("valid", "same", "same_lower", "full", "causal")
 

@@ -6,7 +6,7 @@ import pytest
 import refconv
 from refconv import testing
 from tests.cases import DENSE, FLOATING_DTYPES, PASSES, random_array
-from tests.libraries import staggered
+from tests.libraries import slow, staggered
 from tests.peers import assert_identical, scipy_pass
 
 INTEGER_DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
@@ -53,9 +53,7 @@ def test_promotion(lib, x_dtype, w_dtype, expected):
     gives(lib, x_dtype, w_dtype, expected)
 
 
-@pytest.mark.parametrize(
-    "lib", ["refconv", pytest.param("kernels_cu", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.parametrize("lib", ["refconv", slow("kernels_cu")], indirect=True)
 def test_promotion_is_numpys_for_every_pair_that_numpy_has(lib):
     names = [name for name in (*FLOATING_DTYPES, *INTEGER_DTYPES) if name != "bfloat16"]
     for first in names:

@@ -6,10 +6,10 @@ from scipy import signal
 
 import refconv
 from tests.cases import DEPTHWISE, PASSES, random_array, random_case
-from tests.libraries import depthwise_algorithms, general_algorithms
+from tests.libraries import depthwise_algorithms, general_algorithms, slow
 from tests.peers import assert_same, scipy_pass
 
-FEW, MANY = range(36), pytest.param(range(36, 600), marks=pytest.mark.slow)
+FEW, MANY = range(36), slow(range(36, 600))
 
 
 def agrees(lib, op, case, dtype="float64", **options):
@@ -39,9 +39,7 @@ def test_complex_and_integer_data(lib, algorithm, op, dtype):
 
 @depthwise_algorithms
 @pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize(
-    "seeds", [range(3), pytest.param(range(3, 24), marks=pytest.mark.slow)], ids=["few", "many"]
-)
+@pytest.mark.parametrize("seeds", [range(3), slow(range(3, 24))], ids=["few", "many"])
 def test_random_depthwise_geometry(lib, algorithm, op, seeds):
     for seed in seeds:
         agrees(lib, op, random_case(seed, depthwise=True), algorithm=algorithm)

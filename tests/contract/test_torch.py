@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.cases import DENSE, DEPTHWISE, random_array, random_case
-from tests.libraries import depthwise_algorithms, general_algorithms
+from tests.libraries import depthwise_algorithms, general_algorithms, slow
 from tests.peers import assert_same, torch_conv, torch_vjp
 
 pytestmark = pytest.mark.usefixtures("torch")
@@ -35,7 +35,7 @@ def agrees(lib, case, dtype, algorithm):
     [
         ("float64", range(100, 124)),
         ("complex128", range(200, 212)),
-        pytest.param("float64", range(1000, 1300), marks=pytest.mark.slow),
+        slow("float64", range(1000, 1300)),
     ],
     ids=["real", "complex", "many"],
 )

@@ -9,14 +9,12 @@ from scipy import signal
 
 import refconv
 from refconv.testing import Case, assert_conv, cases, check, generation, hazards
-from tests.cases import CALLS
-from tests.libraries import ROOT
-
-OPS = {**CALLS, "transpose": "conv_transpose"}
+from tests.cases import OPS
+from tests.libraries import ROOT, slow
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("max_cases", [150, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("max_cases", [150, slow(2500)])
 def test_the_reference_passes_everything(op, max_cases):
     dtypes = ["float16", "float32", "float64", "complex64", "int8", "uint8"]
     report = check(getattr(refconv, OPS[op]), op, dtypes=dtypes, include="all", max_cases=max_cases)

@@ -6,6 +6,7 @@ import pytest
 
 from refconv.testing import Case, cases, check
 from tests.cases import PASSES
+from tests.libraries import slow
 from tests.peers import import_torch
 from tests.refconv.testing.torch_passes import switches, tensor_maker, torch_pass
 
@@ -45,7 +46,7 @@ def assert_all_pass(chosen, device, **declared):
 
 @pytest.mark.parametrize("op", PASSES)
 @pytest.mark.parametrize("dtype", ["float32", *SIXTEEN_BIT])
-@pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("everything", [False, slow(True)])
 def test_pytorch_on_the_cpu(op, dtype, everything):
     chosen = all_cases(op, dtype)[:: 1 if everything else 23]
     declared = {"accumulate": dtype} if op != "forward" else {}

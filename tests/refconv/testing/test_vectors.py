@@ -12,14 +12,8 @@ from refconv import dtypes
 from refconv.testing import bounds
 from refconv.testing.vectors import export
 from refconv.testing.vectors.cli import main
+from tests.cases import OPS
 from tests.libraries import ROOT
-
-CALLS = {
-    "forward": refconv.conv,
-    "transpose": refconv.conv_transpose,
-    "grad_input": refconv.conv_grad_input,
-    "grad_weight": refconv.conv_grad_weight,
-}
 
 
 @pytest.fixture
@@ -54,7 +48,7 @@ def solve(root):
         keys = ["layout", "stride", "padding", "dilation", "groups"]
         keys.append("output_padding" if row["op"] == "transpose" else "padding_mode")
         shape = [row["result_shape"]] if row["op"].startswith("grad") else []
-        result = CALLS[row["op"]](*operands, *shape, **{key: row[key] for key in keys})
+        result = getattr(refconv, OPS[row["op"]])(*operands, *shape, **{key: row[key] for key in keys})
         np.save(directory / "result.npy", result.view(row["stored_as"]))
         per_axis = np.column_stack([row["stride"], row["dilation"], row["padding"]])
         assert np.load(directory / "geometry.npy").tolist() == [row["groups"], *per_axis.flat]
