@@ -1,5 +1,6 @@
 """``check`` and ``cases``: what they call, with what, and what they report."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,12 @@ from scipy import signal
 
 import refconv
 from refconv.testing import Case, assert_conv, cases, check, generation, hazards
-from tests.cases import CALLS
-from tests.libraries import ROOT
-
-OPS = {**CALLS, "transpose": "conv_transpose"}
+from tests.cases import OPS
+from tests.libraries import ROOT, slow
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("max_cases", [150, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("max_cases", [150, slow(2500)])
 def test_the_reference_passes_everything(op, max_cases):
     dtypes = ["float16", "float32", "float64", "complex64", "int8", "uint8"]
     report = check(getattr(refconv, OPS[op]), op, dtypes=dtypes, include="all", max_cases=max_cases)
@@ -194,6 +193,24 @@ def test_an_opt_in_feature_finds_its_own_fault(feature, fault, cause):
     assert check(fault, ranks=1, max_cases=40).total == 40
     with pytest.raises(AssertionError, match=f"hazard '{feature}'.*\n.*{cause}"):
         check(fault, ranks=1, include=feature)
+
+
+@pytest.mark.parametrize(("operands", "result"), [("uint8", "float16"), ("float32", "complex64")])
+def test_integer_data_may_give_another_kind_of_result(operands, result):
+    """The uint8 sum overflows float16, so Inf is the right answer."""
+    shapes = {"x_shape": (1, 70_000, 1), "w_shape": (1, 70_000, 1)}
+    case = Case("forward", **shapes, stride=1, padding=0, dilation=1, dtype=operands, data="integers")
+    y = case.run(partial(refconv.conv, dtype=result))
+    with warnings.catch_warnings(action="error"):
+        assert case.verify(y) == 0
+        with pytest.raises(AssertionError, match="is wrong in 1 of 1"):
+            case.verify(np.full_like(y, 65_504))
+
+
+def test_the_printed_case_repeats_the_declarations():
+    with pytest.raises(AssertionError) as failure:
+        check(lambda x, w: -refconv.conv(x, w), max_cases=1, accumulate=np.float32, fused=np.False_)
+    assert "case.verify(case.run(fn), accumulate='float32', fused=False)" in str(failure.value)
 
 
 def test_a_missing_conjugate_is_named():
