@@ -19,14 +19,7 @@ extensions = [
     "sphinx_copybutton",
     "sphinx_design",
     "sphinx_gallery.gen_gallery",
-    "recorded_results",
-    "cpu_benchmark",
-    "random_depthwise",
-    "large_filters",
-    "roofline_plot",
-    "dense_algorithms",
-    "numpy_im2col",
-    "networks",
+    "performance_page",
 ]
 exclude_patterns = ["_build", "_generated", "results"]
 myst_enable_extensions = ["colon_fence"]

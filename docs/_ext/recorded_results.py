@@ -1,10 +1,9 @@
-"""A Sphinx extension that turns ``results/*.json`` into the performance page's tables and figures."""
+"""The performance page's tables and figures for the suites, from ``results/*.json``."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
@@ -20,17 +19,13 @@ is the most extra memory as a share of x, over the problems whose x has at least
 it is for our faster layout, which the ratio uses. *Other layout* is the same for the slower one."""
 
 
-def generate(docs: Path) -> None:
-    """Write ``_generated/results.md`` and its figures."""
-    output = docs / "_generated"
-    output.mkdir(exist_ok=True)
+def section(docs: Path) -> str:
     paths = sorted((docs / "results").glob("*.json"))
-    parts = [part for path in paths for part in _section(path, output)]
-    text = "\n\n".join(["## Results", _LEGEND, *parts] if parts else ["## Results", "Nothing is recorded."])
-    (output / "results.md").write_text(text + "\n", "utf-8")
+    parts = [part for path in paths for part in _parts(path, docs / "_generated")]
+    return "\n\n".join([_LEGEND, *parts]) if parts else ""
 
 
-def _section(path: Path, output: Path) -> Iterator[str]:
+def _parts(path: Path, output: Path) -> Iterator[str]:
     record = results.load(path)
     yield f"### {path.stem}"
     yield f"{report.machine(record)} {{download}}`The recorded file </results/{path.name}>`."
@@ -73,8 +68,3 @@ def _figure(cases: list[CaseResult], title: str) -> Figure:
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}

@@ -1,4 +1,4 @@
-"""A Sphinx extension that draws the recorded dense problems under their GPU's roofline."""
+"""The performance page's figure of the recorded dense problems under their GPU's roofline."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from kernels_cu.bench import report, results
-from kernels_cu.bench.results import CaseResult, Rates, Results
+from kernels_cu.bench.results import CaseResult, Rates
 from refconv.call import PASSES
 
-SUITES = ("pointwise_fused", "dense2d", "dense3d")
+_SUITES = ("pointwise_fused", "dense2d", "dense3d")
 _DTYPE = "float16"
 # For each side: its time, and its marker. Shape and fill tell them apart without colour.
 _SIDES: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -81,26 +81,14 @@ def figure(cases: Sequence[CaseResult], rates: Rates, gpu: str) -> Figure:
     return result
 
 
-def _section(records: Sequence[Results], output: Path) -> str:
+def section(docs: Path) -> str:
     """One plot has one roof, so it takes the files of one GPU."""
+    paths = (docs / f"results/{suite}.json" for suite in _SUITES)
+    records = [results.load(path) for path in paths if path.exists()]
     first = next((record for record in records if record.rates), None)
     alike = [record for record in records if first and record.gpu == first.gpu]
     cases = [case for record in alike for case in record.cases if case.ours and case.dtype == _DTYPE]
     if not (first and first.rates and cases):
-        return "Nothing is recorded."
-    figure(cases, first.rates, first.gpu).savefig(output / "roofline.svg")
+        return ""
+    figure(cases, first.rates, first.gpu).savefig(docs / "_generated/roofline.svg")
     return f"![Both sides' arithmetic rates, under the roofs of {first.gpu}](/_generated/roofline.svg)"
-
-
-def generate(docs: Path) -> None:
-    """Write ``_generated/roofline.md`` and its figure."""
-    output = docs / "_generated"
-    output.mkdir(exist_ok=True)
-    paths = (docs / f"results/{suite}.json" for suite in SUITES)
-    records = [results.load(path) for path in paths if path.exists()]
-    (output / "roofline.md").write_text(_section(records, output) + "\n", "utf-8")
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}

@@ -1,30 +1,27 @@
 """Time refconv beside PyTorch on the CPU, in float64, and write the times as JSON.
 
-Every result is verified before it is timed. Running needs ``torch`` and ``threadpoolctl``. This file is also
-the Sphinx extension that turns the JSON into tables, which needs neither.
+Every result is verified before it is timed. Running needs ``torch`` and ``threadpoolctl``. ``section``
+turns the recorded files into a part of the performance page, and needs neither.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import platform
 import statistics
 import time
 import tracemalloc
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from support import records
+from support.records import Record
 
 import refconv
 from kernels_cu.bench.passes import ASSERTS, CALLS
-from kernels_cu.bench.processor import processor_name
-from kernels_cu.bench.recording import read_versioned
+from kernels_cu.bench.recording import listed
 from kernels_cu.bench.table import Table
 from refconv import algorithms, dtypes, engine
 from refconv.arguments import Shape
@@ -32,11 +29,11 @@ from refconv.call import PASSES
 from refconv.dtypes import Array
 from refconv.problem import ConvProblem
 
-FORMAT, VERSION = "refconv-cpu-benchmark", 1
+FORMAT = records.Format("refconv-cpu-benchmark", 1)
+RECORDED = Path("results/cpu")
+"""A folder, with a file for each run."""
 BATCH_FACTOR = 10
 _SAMPLES = {"forward": 128, "grad_input": 128, "grad_weight": 8}
-
-Record = dict[str, Any]
 
 
 class Workload(NamedTuple):
@@ -156,40 +153,25 @@ def measure(workload: Workload, rounds: int) -> Record:
     }
 
 
-def run(workloads: Sequence[Workload], threads: int, rounds: int) -> Record:
-    """One whole record."""
+def run(workloads: Sequence[Workload], threads: int, rounds: int) -> tuple[Record, list[Record]]:
+    """The header and the cases."""
     import threadpoolctl
 
     pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]  # NumPy's
     import torch
 
-    record: Record = {
-        "format": FORMAT,
-        "version": VERSION,
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "cpu": processor_name(),
-        "cores": os.cpu_count(),
+    blas = (
+        str(pool.get(key, "")) for pool in pools[:1] for key in ("internal_api", "version", "architecture")
+    )
+    head = records.cpu_head(PyTorch=str(torch.__version__)) | {
         "threads": threads,
-        "blas": " ".join(str(pools[0].get(key, "")) for key in ("internal_api", "version", "architecture"))
-        if pools
-        else "unknown",
-        "versions": {
-            "Python": platform.python_version(),
-            "NumPy": np.__version__,
-            "PyTorch": str(torch.__version__),
-            "refconv": refconv.__version__,
-        },
+        "blas": " ".join(blas) or "unknown",
         "rounds": rounds,
         "batch_factor": BATCH_FACTOR,
     }
     torch.set_num_threads(threads)
     with threadpoolctl.threadpool_limits(threads):
-        return record | {"cases": [measure(workload, rounds) for workload in workloads]}
-
-
-def load(path: Path) -> Record:
-    """Read a recorded file, of this version or an earlier one."""
-    return read_versioned(path, FORMAT, VERSION)
+        return head, [measure(workload, rounds) for workload in workloads]
 
 
 def _name(case: Record) -> str:
@@ -224,11 +206,10 @@ def _scaling_table(record: Record) -> Table:
 
 def markdown(record: Record, table: Callable[[Table], str] = Table.markdown) -> str:
     """A record as paragraphs and tables."""
-    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
     return "\n\n".join(
         [
             f"{record['cpu']}, {record['threads']} of {record['cores']} threads, {record['date'][:10]}. "
-            f"{versions}. NumPy's BLAS: {record['blas']}.",
+            f"{listed(record['versions'])}. NumPy's BLAS: {record['blas']}.",
             f"Milliseconds, ours / PyTorch's, each the least of {record['rounds']}. "
             "The ratio is the geometric mean over the passes.",
             table(_speed_table(record)),
@@ -238,35 +219,27 @@ def markdown(record: Record, table: Callable[[Table], str] = Table.markdown) -> 
     )
 
 
-def generate(docs: Path) -> None:
-    """Write ``_generated/cpu.md``, which the performance page includes."""
-    parts = [
-        f"{markdown(load(path))}\n\n{{download}}`The recorded file </results/cpu/{path.name}>`."
-        for path in sorted((docs / "results/cpu").glob("*.json"))
-    ]
-    (docs / "_generated").mkdir(exist_ok=True)
-    (docs / "_generated/cpu.md").write_text("\n\n".join(parts or ["Nothing is recorded."]) + "\n", "utf-8")
+def section(docs: Path) -> str:
+    return "\n\n".join(
+        f"{markdown(FORMAT.load(file))}\n\n{records.download(file.relative_to(docs))}."
+        for file in sorted((docs / RECORDED).glob("*.json"))
+    )
 
 
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}
-
-
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the record here, replacing the file")
     parser.add_argument("--threads", type=int, default=1, help="for both sides (default: 1)")
     parser.add_argument("--rounds", type=int, default=4, help="timed calls of each kind (default: 4)")
-    flags = parser.parse_args()
+    flags = parser.parse_args(arguments)
     if min(flags.threads, flags.rounds) < 1:
         parser.error("--threads and --rounds must be 1 or more")
     if flags.json and not flags.json.parent.is_dir():
         parser.error(f"{flags.json.parent} is not a directory")
-    record = run(WORKLOADS, flags.threads, flags.rounds)
+    head, cases = run(WORKLOADS, flags.threads, flags.rounds)
     if flags.json:
-        flags.json.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
-    print(markdown(record, Table.text))
+        FORMAT.write(flags.json, head, cases)
+    print(markdown(head | {"cases": cases}, Table.text))
 
 
 if __name__ == "__main__":

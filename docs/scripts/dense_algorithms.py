@@ -1,6 +1,6 @@
 """Time direct, im2col and implicit_gemm side by side on the GPU, with im2col's copy and GEMM apart.
 
-As a Sphinx extension, this turns the recorded file into a section of the performance page.
+``section`` turns the recorded file into a part of the performance page.
 """
 
 from __future__ import annotations
@@ -12,15 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from support import records, survey
+from support.records import Record
+
 from kernels_cu.algorithms import im2col
-from kernels_cu.bench import precompile, run, survey, workloads
+from kernels_cu.bench import precompile, run, workloads
 from kernels_cu.bench.operands import Operands
-from kernels_cu.bench.recording import read_versioned
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import Case
 
-FORMAT, VERSION = "refconv-dense-algorithms", 1
+FORMAT = records.Format("refconv-dense-algorithms", 1)
 RECORDED = Path("results/algorithms/dense.json")
 ALGORITHMS = ("direct", "im2col", "implicit_gemm")
 
@@ -67,7 +69,7 @@ def _measure(operands: Operands, integers: Operands | None, rig: Rig) -> dict[st
 
 def record(cases: Sequence[Case], rig: Rig, file: Path) -> None:
     """The file is written after every case, so a run that is cut short keeps what it measured."""
-    head = survey.head(FORMAT, VERSION, rig, None) | {"planned": len(cases)}
+    head = records.gpu_head(rig, None) | {"planned": len(cases)}
     measured = []
     for case in cases:
         operands = Operands.random(rig.xp, case, _LAYOUT)
@@ -80,14 +82,10 @@ def record(cases: Sequence[Case], rig: Rig, file: Path) -> None:
             key: getattr(case, key) for key in ("suite", "name", "op", "dtype", "x_shape", "w_shape")
         }
         measured.append({**described, "layout": _LAYOUT, "options": case.options, "algorithms": algorithms})
-        survey.write(file, head, measured)
+        FORMAT.write(file, head, measured)
 
 
-def load(file: Path) -> dict[str, Any]:
-    return read_versioned(file, FORMAT, VERSION)
-
-
-def side_by_side(recording: dict[str, Any]) -> Table:
+def side_by_side(recording: Record) -> Table:
     rows = []
     for case in recording["cases"]:
         measured = [case["algorithms"][name] for name in ALGORITHMS]
@@ -98,7 +96,7 @@ def side_by_side(recording: dict[str, Any]) -> Table:
     return Table(header, rows, text_columns=2)
 
 
-def split(recording: dict[str, Any]) -> Table:
+def split(recording: Record) -> Table:
     rows = []
     for case in recording["cases"]:
         whole, copy, gemm = (case["algorithms"]["im2col"][key] for key in ("us", "copy_us", "gemm_us"))
@@ -111,29 +109,18 @@ def split(recording: dict[str, Any]) -> Table:
     )
 
 
-def _section(recording: dict[str, Any]) -> str:
+def section(docs: Path) -> str:
+    recording = FORMAT.load(docs / RECORDED)
     return "\n\n".join(
         [
             f"{len(recording['cases'])} of {recording['planned']} cases were measured, on "
-            f"{survey.machine(recording)}. {{download}}`The recorded file </{RECORDED.as_posix()}>`.",
+            f"{records.machine(recording)}. {records.download(RECORDED)}.",
             "Time and extra memory:",
             side_by_side(recording).markdown(),
             "Where `im2col` spends its time, in microseconds:",
             split(recording).markdown(),
         ]
     )
-
-
-def generate(docs: Path) -> None:
-    """Write ``_generated/dense_algorithms.md``."""
-    (docs / "_generated").mkdir(exist_ok=True)
-    text = _section(load(docs / RECORDED)) if (docs / RECORDED).exists() else "Nothing is recorded."
-    (docs / "_generated/dense_algorithms.md").write_text(text + "\n", "utf-8")
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -145,7 +132,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"Compiled at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
     record(cases, rig, file)
     print(f"Measured at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
-    print(side_by_side(load(file)).text(), split(load(file)).text(), sep="\n\n")
+    print(side_by_side(FORMAT.load(file)).text(), split(FORMAT.load(file)).text(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time large depthwise filters against the map's width and the filter's size, beside PyTorch and an FFT.
 
-As a Sphinx extension, this turns the recorded file into a section of the performance page.
+``section`` turns the recorded file into a part of the performance page.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernels_cu.bench import peers, precompile, survey
-from kernels_cu.bench.recording import read_versioned
+from support import records, survey
+from support.records import Record
+
+from kernels_cu.bench import peers, precompile
 from kernels_cu.bench.report import picoseconds_per_pixel
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
@@ -22,7 +24,7 @@ from kernels_cu.runtime.backend import Device
 from refconv.arguments import Shape
 from refconv.call import PASSES
 
-FORMAT, VERSION = "refconv-large-filters", 1
+FORMAT = records.Format("refconv-large-filters", 1)
 RECORDED = Path("results/scaling/large_filters.json")
 
 _LAYOUT = "channels_first"
@@ -71,19 +73,15 @@ def _variants(case: Case, device: Device) -> list[Case]:
 
 def record(cases: Sequence[Case], rig: Rig, peer: peers.Torch, file: Path) -> None:
     """The file is written after every case, so a run that is cut short keeps what it measured."""
-    head = survey.head(FORMAT, VERSION, rig, peer) | {"planned": len(cases)}
+    head = records.gpu_head(rig, peer) | {"planned": len(cases)}
     measured = []
     for case in cases:
         times = survey.measure(_variants(case, rig.device), _LAYOUT, ("fft", "native"), rig, peer)
         measured.append({"sweep": case.suite, **times})
-        survey.write(file, head, measured)
+        FORMAT.write(file, head, measured)
 
 
-def load(file: Path) -> dict[str, Any]:
-    return read_versioned(file, FORMAT, VERSION)
-
-
-def _points(recording: dict[str, Any], sweep: str, op: str) -> dict[int, dict[str, float]]:
+def _points(recording: Record, sweep: str, op: str) -> dict[int, dict[str, float]]:
     """Picoseconds for each pixel, by the swept size and then by series."""
     return {
         case[_SWEEPS[sweep][0]][-1]: {
@@ -95,7 +93,7 @@ def _points(recording: dict[str, Any], sweep: str, op: str) -> dict[int, dict[st
     }
 
 
-def table(recording: dict[str, Any], sweep: str) -> Table:
+def _table(recording: Record, sweep: str) -> Table:
     rows = [
         [op, str(size), *(f"{times[name]:,.2f}" if name in times else "-" for name in _SERIES)]
         for op in PASSES
@@ -104,7 +102,7 @@ def table(recording: dict[str, Any], sweep: str) -> Table:
     return Table(["pass", _SWEEPS[sweep][1], *(label for label, _ in _SERIES.values())], rows, text_columns=1)
 
 
-def draw(recording: dict[str, Any], sweep: str, file: Path) -> None:
+def _draw(recording: Record, sweep: str, file: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullLocator, StrMethodFormatter
 
@@ -131,31 +129,19 @@ def draw(recording: dict[str, Any], sweep: str, file: Path) -> None:
     figure.savefig(file)
 
 
-def _section(recording: dict[str, Any], output: Path) -> str:
+def section(docs: Path) -> str:
+    recording = FORMAT.load(docs / RECORDED)
     parts = [
         f"{len(recording['cases'])} of {recording['planned']} cases were measured, on "
-        f"{survey.machine(recording)}. {{download}}`The recorded file </{RECORDED.as_posix()}>`."
+        f"{records.machine(recording)}. {records.download(RECORDED)}."
     ]
     for sweep, (_, size) in _SWEEPS.items():
-        if (figures := table(recording, sweep)).rows:
+        if (figures := _table(recording, sweep)).rows:
             name = f"large_filters-{sweep}.svg"
-            draw(recording, sweep, output / name)
+            _draw(recording, sweep, docs / "_generated" / name)
             parts.append(f"![Time per pixel against {size}, for each pass](/_generated/{name})")
             parts.append(f"```{{dropdown}} Picoseconds per pixel, by {size}\n{figures.markdown()}\n```")
     return "\n\n".join(parts)
-
-
-def generate(docs: Path) -> None:
-    """Write ``_generated/large_filters.md`` and its figures."""
-    output = docs / "_generated"
-    output.mkdir(exist_ok=True)
-    text = _section(load(docs / RECORDED), output) if (docs / RECORDED).exists() else "Nothing is recorded."
-    (output / "large_filters.md").write_text(text + "\n", "utf-8")
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -168,7 +154,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     record(cases, rig, peer, file)
     print(f"Measured at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
     for sweep in _SWEEPS:
-        print(f"Picoseconds per pixel\n{table(load(file), sweep).text()}\n")
+        print(f"Picoseconds per pixel\n{_table(FORMAT.load(file), sweep).text()}\n")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """Verify and time ResNet-18's inference, and two blocks' training steps, on the GPU beside PyTorch.
 
-As a Sphinx extension, this turns the recorded file into a section of the performance page.
+``section`` turns the recorded file into a part of the performance page.
 """
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 import time
@@ -16,16 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from support import blocks, network_trials, records
+from support.network_trials import OURS, PEER, Trial, Trials
+from support.records import Record
 
 import kernels_cu
-from kernels_cu.bench import blocks, network_trials, peer_times, peers, precompile, resnet18, survey
-from kernels_cu.bench.network_trials import OURS, PEER, Trial, Trials
-from kernels_cu.bench.recording import read_versioned
+from kernels_cu.bench import peer_times, peers, precompile, resnet18
 from kernels_cu.bench.rig import GpuRig, Rig
 from kernels_cu.bench.table import Table
 from refconv.dtypes import Array
 
-FORMAT, VERSION = "refconv-networks", 1
+FORMAT = records.Format("refconv-networks", 1)
 RECORDED = Path("results/networks/networks.json")
 
 _SIDE = 224
@@ -46,7 +46,7 @@ def crops(count: int, side: int = _SIDE) -> Array:
     return np.stack(squares)
 
 
-def compare(torch: Any, trial: Trial) -> dict[str, Any]:
+def _compare(torch: Any, trial: Trial) -> dict[str, Any]:
     """How far the results are from the truth. Raises ``AssertionError`` if that is too far."""
     results = [
         (result if torch.is_tensor(result) else torch.from_dlpack(result)).float() for result in trial.call()
@@ -78,7 +78,7 @@ def _measure(torch: Any, trial: Trial, rig: Rig) -> dict[str, Any]:
     case = {key: getattr(trial, key) for key in ("network", "x_shape", "dtype", "side", "route")}
     wait = torch.cuda.synchronize if trial.truth[0].is_cuda else lambda: None
     try:
-        found = compare(torch, trial)
+        found = _compare(torch, trial)
         found["device_us"] = round(rig.microseconds(trial.call), 1)
         found["wall_us"] = round(_wall_microseconds(trial.call, wait), 1)
     except Exception as error:  # The other trials are still worth having.
@@ -89,24 +89,20 @@ def _measure(torch: Any, trial: Trial, rig: Rig) -> dict[str, Any]:
 
 def record(torch: Any, trials: Sequence[Trial], rig: Rig, file: Path) -> None:
     """The file is written after every trial, so a run that is cut short keeps what it measured."""
-    head = survey.head(FORMAT, VERSION, rig, peers.Torch(torch)) | {"planned": len(trials)}
+    head = records.gpu_head(rig, peers.Torch(torch)) | {"planned": len(trials)}
     began, measured = time.perf_counter(), []
     # cuDNN may compile a fused kernel for each layer, so those go last.
     for trial in sorted(trials, key=lambda trial: trial.route == "cudnn_fused"):
         measured.append(_measure(torch, trial, rig))
-        survey.write(file, head, measured)
+        FORMAT.write(file, head, measured)
         print(f"{time.perf_counter() - began:.1f} s: {measured[-1]}", file=sys.stderr)
-
-
-def load(file: Path) -> dict[str, Any]:
-    return read_versioned(file, FORMAT, VERSION)
 
 
 def _problem(case: dict[str, Any]) -> tuple[str, str, str]:
     return case["network"], str(tuple(case["x_shape"])), case["dtype"]
 
 
-def summary(recording: dict[str, Any]) -> Table:
+def summary(recording: Record) -> Table:
     """Each side's best time by each clock. A problem on which a route failed is left out."""
     rows = []
     for problem in dict.fromkeys(map(_problem, recording["cases"])):
@@ -121,7 +117,7 @@ def summary(recording: dict[str, Any]) -> Table:
     return Table(["network", "x", *header], rows, text_columns=2)
 
 
-def logits(recording: dict[str, Any]) -> Table:
+def logits(recording: Record) -> Table:
     rows = [
         [
             case["side"],
@@ -136,7 +132,7 @@ def logits(recording: dict[str, Any]) -> Table:
     return Table(["side", "route", "dtype", "largest difference", "same top class"], rows, text_columns=3)
 
 
-def every_route(recording: dict[str, Any]) -> Table:
+def every_route(recording: Record) -> Table:
     rows = []
     for case in recording["cases"]:
         figures = [f"failed: {case['failure']}", "-", "-"]
@@ -146,11 +142,12 @@ def every_route(recording: dict[str, Any]) -> Table:
     return Table(["network", "x", "dtype", "side", "route", "error", "device", "wall"], rows, text_columns=5)
 
 
-def _section(recording: dict[str, Any]) -> str:
+def section(docs: Path) -> str:
+    recording = FORMAT.load(docs / RECORDED)
     return "\n\n".join(
         [
             f"{len(recording['cases'])} of {recording['planned']} routes were run, on "
-            f"{survey.machine(recording)}. {{download}}`The recorded file </{RECORDED.as_posix()}>`.",
+            f"{records.machine(recording)}. {records.download(RECORDED)}.",
             "Each side's fastest route in float16, in microseconds:",
             summary(recording).markdown(),
             "ResNet-18's logits, against PyTorch's in float32:",
@@ -158,18 +155,6 @@ def _section(recording: dict[str, Any]) -> str:
             f"```{{dropdown}} Every route, in microseconds\n{every_route(recording).markdown()}\n```",
         ]
     )
-
-
-def generate(docs: Path) -> None:
-    """Write ``_generated/networks.md``."""
-    (docs / "_generated").mkdir(exist_ok=True)
-    text = _section(load(docs / RECORDED)) if (docs / RECORDED).exists() else "Nothing is recorded."
-    (docs / "_generated/networks.md").write_text(text + "\n", "utf-8")
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}
 
 
 def _prepare(maker: Trials, checkpoint: dict[str, Array], rig: Rig) -> list[Trial]:
@@ -189,8 +174,7 @@ def _prepare(maker: Trials, checkpoint: dict[str, Array], rig: Rig) -> list[Tria
 
 def main(arguments: Sequence[str] | None = None) -> int:
     began = time.perf_counter()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, help=f"the JSON to write, such as docs/{RECORDED}")
+    parser = records.parser(__doc__, RECORDED)
     parser.add_argument("--weights", type=Path, required=True, help=f"{resnet18.REPOSITORY}'s safetensors")
     flags = parser.parse_args(arguments)
     try:
@@ -205,7 +189,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     trials = _prepare(Trials(kernels_cu, rig.xp, torch), checkpoint, rig)
     print(f"Prepared at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
     record(torch, trials, rig, flags.file)
-    recording = load(flags.file)
+    recording = FORMAT.load(flags.file)
     print(summary(recording).text(), logits(recording).text(), sep="\n\n")
     return 1 if any(case["failure"] for case in recording["cases"]) else 0
 

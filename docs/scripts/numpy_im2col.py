@@ -1,37 +1,32 @@
 """Split the time of refconv's NumPy im2col into building the matrix and multiplying it.
 
-Running needs ``threadpoolctl``. As a Sphinx extension, this turns the recorded file into a table.
+Running needs ``threadpoolctl``. ``section`` turns the recorded file into a part of the performance page.
 """
 
 from __future__ import annotations
 
-import argparse
-import os
-import platform
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+from support import records
+from support.records import Record
 
 import refconv
-from kernels_cu.bench import survey
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS, CALLS
-from kernels_cu.bench.processor import processor_name
-from kernels_cu.bench.recording import read_versioned
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import Case
 from refconv.algorithms import im2col
 from refconv.call import PASSES
 
-FORMAT, VERSION = "refconv-numpy-im2col", 1
+FORMAT = records.Format("refconv-numpy-im2col", 1)
 RECORDED = Path("results/algorithms/numpy_im2col.json")
 
 _COPIES = ("im2col", "col2im", "_side_by_side")
@@ -83,28 +78,12 @@ def measure(case: Case, rounds: int) -> dict[str, Any]:
 def record(cases: Sequence[Case], rounds: int, file: Path) -> None:
     import threadpoolctl
 
-    head = {
-        "format": FORMAT,
-        "version": VERSION,
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "cpu": processor_name(),
-        "cores": os.cpu_count(),
-        "versions": {
-            "Python": platform.python_version(),
-            "NumPy": np.__version__,
-            "refconv": refconv.__version__,
-        },
-        "rounds": rounds,
-    }
+    head = records.cpu_head() | {"rounds": rounds}
     with threadpoolctl.threadpool_limits(1):
-        survey.write(file, head, [measure(case, rounds) for case in cases])
+        FORMAT.write(file, head, [measure(case, rounds) for case in cases])
 
 
-def load(file: Path) -> dict[str, Any]:
-    return read_versioned(file, FORMAT, VERSION)
-
-
-def table(recording: dict[str, Any]) -> Table:
+def table(recording: Record) -> Table:
     rows: dict[tuple[str, str], list[str]] = {}
     for case in recording["cases"]:
         copy, gemm = case["copy_us"] / 1e3, case["gemm_us"] / 1e3
@@ -114,35 +93,20 @@ def table(recording: dict[str, Any]) -> Table:
     return Table(["filter", "x", *passes], [[*key, *cells] for key, cells in rows.items()], text_columns=2)
 
 
-def _section(recording: dict[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in recording["versions"].items())
+def section(docs: Path) -> str:
+    recording = FORMAT.load(docs / RECORDED)
     return (
-        f"One thread of {recording['cpu']} on {recording['date'][:10]}, with {versions}. "
-        f"{{download}}`The recorded file </{RECORDED.as_posix()}>`.\n\n"
+        f"One thread of {records.machine(recording)}. {records.download(RECORDED)}.\n\n"
         f"Milliseconds, copy / GEMM, each the least of {recording['rounds']}:\n\n"
         f"{table(recording).markdown()}"
     )
 
 
-def generate(docs: Path) -> None:
-    """Write ``_generated/numpy_im2col.md``."""
-    (docs / "_generated").mkdir(exist_ok=True)
-    text = _section(load(docs / RECORDED)) if (docs / RECORDED).exists() else "Nothing is recorded."
-    (docs / "_generated/numpy_im2col.md").write_text(text + "\n", "utf-8")
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", type=Path, help=f"the JSON to write, such as docs/{RECORDED}")
-    file = parser.parse_args(arguments).file
+    file = records.parser(__doc__, RECORDED).parse_args(arguments).file
     file.parent.mkdir(parents=True, exist_ok=True)
     record(all_cases(), 15, file)
-    print(table(load(file)).text())
+    print(table(FORMAT.load(file)).text())
 
 
 if __name__ == "__main__":

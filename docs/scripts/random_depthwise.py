@@ -1,8 +1,7 @@
 """Time ``algorithm="auto"`` against each algorithm and PyTorch, on random depthwise problems.
 
 None of the problems is among the benchmark's, so they show how the choice of algorithm holds up on shapes
-that it was not tuned for. As a Sphinx extension, this turns the recorded file into a section of the
-performance page.
+that it was not tuned for. ``section`` turns the recorded file into a part of the performance page.
 """
 
 from __future__ import annotations
@@ -15,18 +14,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from support import records, survey
+from support.records import Record
 
-from kernels_cu.bench import peers, precompile, survey
-from kernels_cu.bench.recording import read_versioned
+from kernels_cu.bench import peers, precompile
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from refconv.call import PASSES
 
-FORMAT, VERSION = "refconv-random-depthwise", 1
+FORMAT = records.Format("refconv-random-depthwise", 1)
 SEED = 0
 RECORDED = Path("results/random/depthwise.json")
 
@@ -72,30 +71,26 @@ def problems(count: int = 100, elements: tuple[int, int] = (50_000, 20_000_000))
 
 def record(drawn: Sequence[tuple[Case, str]], rig: Rig, peer: peers.Torch, file: Path) -> None:
     """The file is written after every problem, so a run that is cut short keeps what it measured."""
-    head = survey.head(FORMAT, VERSION, rig, peer) | {"seed": SEED, "problems": len(drawn)}
+    head = records.gpu_head(rig, peer) | {"seed": SEED, "problems": len(drawn)}
     measured = []
     for case, layout in drawn:
         for op in PASSES:
             variants = survey.variants(replace(case, op=op), rig.device)
             times = survey.measure(variants, layout, peer.routes(case, layout), rig, peer)
             measured.append({"problem": int(case.name), **times})
-        survey.write(file, head, measured)
+        FORMAT.write(file, head, measured)
 
 
-def load(file: Path) -> dict[str, Any]:
-    return read_versioned(file, FORMAT, VERSION)
-
-
-def _over_best(case: dict[str, Any]) -> float:
+def _over_best(case: Record) -> float:
     return case["us"]["auto"] / min(us for name, us in case["us"].items() if name != "auto")
 
 
-def _ratios(cases: Sequence[dict[str, Any]], key: str | None = None, value: str | None = None) -> list[float]:
+def _ratios(cases: Sequence[Record], key: str | None = None, value: str | None = None) -> list[float]:
     chosen = (case for case in cases if case["peer_us"] and (key is None or case[key] == value))
     return [min(case["peer_us"].values()) / case["us"]["auto"] for case in chosen]
 
 
-def summary(recording: dict[str, Any]) -> str:
+def summary(recording: Record) -> str:
     """Markdown, which also reads well in a terminal."""
     cases = recording["cases"]
     worst = max(cases, key=_over_best)
@@ -112,7 +107,7 @@ def summary(recording: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             f"{len(cases) // len(PASSES)} of {recording['problems']} problems were measured, on "
-            f"{survey.machine(recording)}.",
+            f"{records.machine(recording)}.",
             f'At worst, `"auto"` takes **{_over_best(worst):.2f}x** the time of our best algorithm: '
             f"`{worst['chosen']}` on {worst['op']}, {worst['dtype']}, {worst['layout']}, "
             f"x {tuple(worst['x_shape'])}, w {tuple(worst['w_shape'])}.",
@@ -121,7 +116,7 @@ def summary(recording: dict[str, Any]) -> str:
     )
 
 
-def _draw(recording: dict[str, Any], file: Path) -> None:
+def _draw(recording: Record, file: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
@@ -139,24 +134,13 @@ def _draw(recording: dict[str, Any], file: Path) -> None:
     figure.savefig(file)
 
 
-def generate(docs: Path) -> None:
-    """Write ``_generated/random.md`` and its figure."""
-    output = docs / "_generated"
-    output.mkdir(exist_ok=True)
-    text = "Nothing is recorded."
-    if (docs / RECORDED).exists():
-        recording = load(docs / RECORDED)
-        _draw(recording, output / "random.svg")
-        text = (
-            f"{summary(recording)}\n\n![A histogram of PyTorch's time over ours](/_generated/random.svg)\n\n"
-            f"{{download}}`The recorded file </{RECORDED.as_posix()}>`."
-        )
-    (output / "random.md").write_text(text + "\n", "utf-8")
-
-
-def setup(app: Any) -> dict[str, bool]:
-    app.connect("builder-inited", lambda app: generate(Path(app.srcdir)))
-    return {"parallel_read_safe": True}
+def section(docs: Path) -> str:
+    recording = FORMAT.load(docs / RECORDED)
+    _draw(recording, docs / "_generated/random.svg")
+    return (
+        f"{summary(recording)}\n\n![A histogram of PyTorch's time over ours](/_generated/random.svg)\n\n"
+        f"{records.download(RECORDED)}."
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -173,7 +157,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"Compiled at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
     record(drawn, rig, peer, file)
     print(f"Measured at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
-    print(summary(load(file)))
+    print(summary(FORMAT.load(file)))
 
 
 if __name__ == "__main__":

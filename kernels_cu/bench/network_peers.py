@@ -1,14 +1,11 @@
-"""ResNet-18 and the training blocks in plain PyTorch. Tensors have channels-first shapes."""
+"""ResNet-18 in plain PyTorch, the peer of ``resnet18.py``. Tensors have channels-first shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping
 from typing import Any
 
-from kernels_cu.bench import fft, resnet18
-from kernels_cu.bench.blocks import Block
-from refconv.problem import ConvProblem
+from kernels_cu.bench import resnet18
 
 
 def published_resnet18(torch: Any, checkpoint: Mapping[str, Any], x: Any) -> Any:
@@ -54,47 +51,3 @@ def folded_resnet18(torch: Any, layers: resnet18.Layers, x: Any, fused: bool) ->
         x = conv_relu(f"{block}.conv2", conv_relu(f"{block}.conv1", x, 2 if projection else 1), 1, shortcut)
     w, bias = layers["fc"]
     return functional.linear(x.mean((2, 3)), w.flatten(1), bias)
-
-
-def step(torch: Any, block: Block, tensors: Sequence[Any], by_fft: bool = False) -> list[Any]:
-    """As ``blocks.step``, by autograd. All tensors but dy require gradients."""
-    x, dy, *parameters = tensors
-    functional, y = torch.nn.functional, x
-    convolve = getattr(functional, f"conv{x.ndim - 2}d")
-    for layer, w, bias in zip(block.layers, parameters[::2], parameters[1::2]):
-        padding = w.shape[-1] // 2
-        if by_fft and layer.groups > 1:
-            problem = ConvProblem.from_shapes(
-                tuple(y.shape), layer.w_shape, padding=padding, groups=layer.groups
-            )
-            y = _fft_convolution(torch)(y, w, problem) + bias.view(-1, *[1] * problem.rank)
-        else:
-            y = convolve(y, w, bias, padding=padding, groups=layer.groups)
-        if layer is block.layers[-1]:
-            y += x
-        if layer.activation:
-            y = functional.relu_(y) if layer.activation == "relu" else functional.silu(y)
-    return [y.detach(), *torch.autograd.grad(y, [x, *parameters], dy)]
-
-
-@cache
-def _fft_convolution(torch: Any) -> Callable[..., Any]:
-    """The three passes of the route ``"fft"``, for autograd."""
-
-    class Convolution(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, x: Any, w: Any, problem: ConvProblem) -> Any:
-            context.save_for_backward(x, w)
-            context.problem = problem
-            return fft.function(torch, "forward", problem, {"x": x, "w": w}, autotune=False)()
-
-        @staticmethod
-        def backward(context: Any, dy: Any) -> tuple[Any, Any, None]:
-            tensors = dict(zip(("x", "w"), context.saved_tensors), dy=dy)
-            dx, dw = (
-                fft.function(torch, op, context.problem, tensors, autotune=False)()
-                for op in ("grad_input", "grad_weight")
-            )
-            return dx, dw, None
-
-    return Convolution.apply

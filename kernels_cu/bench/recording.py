@@ -1,10 +1,38 @@
-"""Open a recorded JSON file of any kind, after checking the format and version that it declares."""
+"""Write and read a recorded JSON file of any kind. Each declares its format and version."""
 
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+
+def now() -> str:
+    """A recording's date."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def listed(versions: Mapping[str, str]) -> str:
+    """A recording's versions, for a sentence."""
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def write_versioned(
+    path: Path, kind: str, version: int, head: Mapping[str, Any], cases: Iterable[object]
+) -> None:
+    """Replace the file in one step, so that an interrupt leaves a whole one. Each case takes a line."""
+    fields = {"format": kind, "version": version, **head}
+    lines = [f"{json.dumps(key)}: {json.dumps(value, default=vars)}," for key, value in fields.items()]
+    rows = ",\n".join(json.dumps(case, default=vars) for case in cases)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text("\n".join(["{", *lines, '"cases": [', rows, "]}\n"]), "utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def read_versioned(path: Path, kind: str, latest: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from kernels_cu import roofline
+from kernels_cu.bench.recording import listed
 from kernels_cu.bench.results import CaseResult, Rates, Results
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import LARGE_KERNEL, LAYOUTS
@@ -239,8 +240,7 @@ def width_table(results: Results) -> Table | None:
 
 
 def machine(results: Results) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
-    return f"{results.gpu} ({results.arch}) on {results.date[:10]}, with {versions}."
+    return f"{results.gpu} ({results.arch}) on {results.date[:10]}, with {listed(results.versions)}."
 
 
 def notes(results: Results) -> list[str]:

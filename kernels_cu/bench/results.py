@@ -8,9 +8,7 @@ any of them, or a field with a default, needs no new version.
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
-import os
 import types
 import typing
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernels_cu.bench.recording import read_versioned
+from kernels_cu.bench.recording import read_versioned, write_versioned
 
 FORMAT = "refconv-benchmark"
 VERSION = 1
@@ -122,17 +120,8 @@ def _require_positive(name: str, value: float) -> None:
 
 
 def save(results: Results, path: Path) -> None:
-    """Replace the file in one step, so that an interrupt leaves a whole one. Each case takes a line."""
-    head = {"format": FORMAT, "version": VERSION, **vars(results)}
-    del head["cases"]
-    lines = [f"{json.dumps(key)}: {json.dumps(value, default=vars)}," for key, value in head.items()]
-    cases = ",\n".join(json.dumps(case, default=vars) for case in results.cases)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text("\n".join(["{", *lines, '"cases": [', cases, "]}\n"]), "utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    head = {key: value for key, value in vars(results).items() if key != "cases"}
+    write_versioned(path, FORMAT, VERSION, head, results.cases)
 
 
 def load(path: Path) -> Results:

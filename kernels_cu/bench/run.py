@@ -6,13 +6,12 @@ import math
 import platform
 import warnings
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 
 import kernels_cu
 from kernels_cu import roofline
-from kernels_cu.bench import peer_times, peers, precompile, sobel
+from kernels_cu.bench import peer_times, peers, precompile, recording, sobel
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.results import CaseResult, OurTime, PeerTime, Rates, Results
@@ -50,7 +49,7 @@ def begin(rig: Rig, peer: peers.Torch | None) -> Results:
         **(peer.versions() if peer else {}),
     }
     return Results(
-        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        date=recording.now(),
         gpu=rig.device.name,
         arch=rig.device.arch,
         versions=versions,

@@ -1,25 +1,19 @@
 """The CPU benchmark verifies before it times, and its files stay readable."""
 
-import json
-import runpy
-import shutil
-from types import SimpleNamespace
-
 import pytest
 
 import refconv
+from tests.kernels_cu.bench import pages
 from tests.libraries import ROOT
 
 SAMPLE = ROOT / "tests/data/cpu-bench-v1.json"
-bench = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/scripts/cpu_benchmark.py")))
+bench = pages.module("cpu_benchmark")
 SMALL = bench.Workload((1, 2, 6, 6), (2, 1, 3, 3), scaled=True)
 
 
 def test_version_1_becomes_a_page_with_its_wins_and_losses(tmp_path):
-    (tmp_path / "results/cpu").mkdir(parents=True)
-    shutil.copy(SAMPLE, tmp_path / "results/cpu")
-    bench.generate(tmp_path)
-    page = (tmp_path / "_generated/cpu.md").read_text()
+    pages.add_sample(SAMPLE.name, tmp_path / "results/cpu/sample.json")
+    page = pages.section("cpu", tmp_path)
     assert "| (2,4,8,8) depthwise, 3x3 | toeplitz | 1.00 / 1.00 | 1.00 / 2.00 | 1.00 / 4.00 | 2.00x |" in page
     assert "| 0.50x |" in page
     assert "| (2,4,8,8) depthwise, 3x3 | 10.0x | 1.0 | 2.0 | 22.0 |" in page
@@ -27,7 +21,7 @@ def test_version_1_becomes_a_page_with_its_wins_and_losses(tmp_path):
 
 def test_the_recorded_files_open():
     for path in (ROOT / "docs/results/cpu").glob("*.json"):
-        assert "ratio" in bench.markdown(bench.load(path))
+        assert "ratio" in bench.markdown(bench.FORMAT.load(path))
 
 
 @pytest.mark.parametrize(
@@ -42,13 +36,17 @@ def test_the_recorded_files_open():
 def test_other_files_are_refused_by_name(tmp_path, text, message):
     (tmp_path / "run.json").write_text(text)
     with pytest.raises(ValueError, match=f"run.json {message}"):
-        bench.load(tmp_path / "run.json")
+        bench.FORMAT.load(tmp_path / "run.json")
 
 
-def test_a_run_has_the_keys_of_the_sample(torch):
+def test_a_run_has_the_keys_of_the_sample(torch, tmp_path, monkeypatch):
     pytest.importorskip("threadpoolctl")
-    record = json.loads(json.dumps(bench.run([SMALL], torch.get_num_threads(), rounds=1)))
-    sample = bench.load(SAMPLE)
+    monkeypatch.setattr(bench, "WORKLOADS", [SMALL])
+    bench.main(
+        ["--json", str(tmp_path / "run.json"), "--threads", str(torch.get_num_threads()), "--rounds", "1"]
+    )
+    record = bench.FORMAT.load(tmp_path / "run.json")
+    sample = bench.FORMAT.load(SAMPLE)
     assert record.keys() == sample.keys()
     (case,), like = record["cases"], sample["cases"][0]
     assert case.keys() == like.keys()

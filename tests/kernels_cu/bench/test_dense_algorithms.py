@@ -1,20 +1,14 @@
 """The two scripts that split im2col's time, on tiny problems, and the sections that they make."""
 
-import runpy
-from types import SimpleNamespace
-
 import pytest
 
 import kernels_cu
 from kernels_cu.bench.workloads import Case
 from refconv.algorithms import im2col
+from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
-from tests.libraries import ROOT
 
-on_gpu, in_numpy = (
-    SimpleNamespace(**runpy.run_path(str(ROOT / f"docs/scripts/{name}.py")))
-    for name in ("dense_algorithms", "numpy_im2col")
-)
+on_gpu, in_numpy = pages.module("dense_algorithms"), pages.module("numpy_im2col")
 
 
 def tiny(op, dtype):
@@ -26,7 +20,7 @@ def test_a_run_times_each_algorithm_and_both_parts_of_im2col(tmp_path):
     rig = HostRig([30_000, *(1, 50, 10, 30), *(1, 20)])
     with kernels_cu.emulate():
         on_gpu.record([tiny("forward", "float16")], rig, tmp_path / "run.json")
-    recording = on_gpu.load(tmp_path / "run.json")
+    recording = on_gpu.FORMAT.load(tmp_path / "run.json")
     assert on_gpu.side_by_side(recording).rows[0][2:5] == ["30,000.0", "50.0", "20.0"]
     assert on_gpu.split(recording).rows[0][2:] == ["copy", "50.0", "30.0", "10.0", "3.00x"]
     assert [item["single_call"] for item in recording["cases"][0]["algorithms"].values()] == [
@@ -58,11 +52,5 @@ def test_numpy_time_goes_to_the_part_that_spends_it(monkeypatch):
     ids=["gpu", "numpy"],
 )
 def test_a_version_1_file_makes_the_page(script, sample, cell, tmp_path):
-    script.generate(tmp_path)
-    (page,) = (tmp_path / "_generated").iterdir()
-    assert page.read_text() == "Nothing is recorded.\n"
-
-    (tmp_path / script.RECORDED).parent.mkdir(parents=True)
-    (tmp_path / script.RECORDED).write_bytes((ROOT / f"tests/data/{sample}-v1.json").read_bytes())
-    script.generate(tmp_path)
-    assert cell in page.read_text()
+    pages.add_sample(f"{sample}-v1.json", tmp_path / script.RECORDED)
+    assert cell in pages.section(script.__name__, tmp_path)

@@ -1,17 +1,14 @@
 """The suite large_kernel and the two sweeps, on the emulator with a scripted clock."""
 
-import runpy
-from types import SimpleNamespace
-
 import pytest
 
 import kernels_cu
 from kernels_cu.bench import peers, report, results, run
 from kernels_cu.bench.workloads import Case
+from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
-from tests.libraries import ROOT
 
-script = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/scripts/large_filters.py")))
+script = pages.module("large_filters")
 
 
 def measured(torch, times, *variants):
@@ -65,22 +62,15 @@ def test_a_run_times_each_series(torch, tmp_path):
     forward = script.passes("filter", (2, 2, 5, 10), 3)[:1]
     with kernels_cu.emulate():
         script.record(forward, HostRig([1, 2, 3, 4, 5]), peers.Torch(torch), tmp_path / "run.json")
-    (case,) = script.load(tmp_path / "run.json")["cases"]
+    (case,) = script.FORMAT.load(tmp_path / "run.json")["cases"]
     assert case["us"] == {"auto": 1, "sliding_window": 2, "toeplitz": 3}
     assert case["peer_us"] == {"fft": 4, "native": 5}
 
 
 def test_a_version_1_file_makes_the_page(tmp_path):
-    pytest.importorskip("matplotlib")
-    page, file = tmp_path / "_generated/large_filters.md", tmp_path / script.RECORDED
-    script.generate(tmp_path)
-    assert page.read_text() == "Nothing is recorded.\n"
-
-    file.parent.mkdir(parents=True)
-    file.write_bytes((ROOT / "tests/data/large-filters-v1.json").read_bytes())
-    script.generate(tmp_path)
-    assert "| forward | 3 | 50,000.00 |" in page.read_text()
-    assert {path.stem for path in page.parent.glob("*.svg")} == {
+    pages.add_sample("large-filters-v1.json", tmp_path / script.RECORDED)
+    assert "| forward | 3 | 50,000.00 |" in pages.section("large_filters", tmp_path)
+    assert {path.stem for path in tmp_path.glob("_generated/*.svg")} == {
         "large_filters-width",
         "large_filters-filter",
     }

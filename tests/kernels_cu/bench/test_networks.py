@@ -1,19 +1,16 @@
 """The script that times whole networks, on tiny ones and the CPU, and the section that it makes."""
 
-import runpy
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import refconv
-from kernels_cu.bench import blocks, network_trials, resnet18
-from kernels_cu.bench.network_trials import Trials
+from kernels_cu.bench import resnet18
 from kernels_cu.runtime.backend import Device
+from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
-from tests.libraries import ROOT
 
-networks = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/scripts/networks.py")))
+networks = pages.module("networks")
+blocks, network_trials = pages.module("support.blocks"), pages.module("support.network_trials")
 BLOCKS = [blocks.x3d((2, 4, 3, 6, 6), 9), blocks.replknet((2, 4, 10, 10), 7)]
 
 
@@ -37,12 +34,12 @@ def narrow_resnet18():
 
 
 def test_every_route_is_verified_and_timed(torch, tmp_path):
-    maker, images = Trials(refconv, np, torch), networks.crops(2, side=32)
+    maker, images = network_trials.Trials(refconv, np, torch), networks.crops(2, side=32)
     groups = [maker.inference(narrow_resnet18(), images, dtype) for dtype in ("float32", "float16")]
     groups += [maker.pooling((2, 3, 6, 8)), *map(maker.training, BLOCKS)]
     rig = HostRig([1, 10, 20, 10, 5, 40, 20, 80, 60, 10, 30, 90, 50])
     networks.record(torch, [trial for group in groups for trial in group], rig, tmp_path / "run.json")
-    recording = networks.load(tmp_path / "run.json")
+    recording = networks.FORMAT.load(tmp_path / "run.json")
     assert [case["failure"] for case in recording["cases"]] == [None] * 13
     assert [row[4] for row in networks.summary(recording).rows] == ["2.00x", "0.50x", "3.00x", "5.00x"]
     assert [row[-1] for row in networks.logits(recording).rows] == ["2 of 2"] * 3
@@ -50,11 +47,11 @@ def test_every_route_is_verified_and_timed(torch, tmp_path):
 
 @pytest.mark.parametrize("factor", [1.2, np.nan])
 def test_a_wrong_gradient_gets_no_time_and_no_ratio(torch, tmp_path, factor):
-    ours, _, peer, _ = Trials(refconv, np, torch).training(BLOCKS[0])
+    ours, _, peer, _ = network_trials.Trials(refconv, np, torch).training(BLOCKS[0])
     *others, last = ours.call()
     wrong = ours._replace(call=lambda: [*others, last * factor])
     networks.record(torch, [wrong, peer], HostRig(), tmp_path / "run.json")
-    recording = networks.load(tmp_path / "run.json")
+    recording = networks.FORMAT.load(tmp_path / "run.json")
     assert "result 7" in recording["cases"][0]["failure"]
     assert "device_us" not in recording["cases"][0]
     assert not networks.summary(recording).rows
@@ -73,12 +70,7 @@ def test_pooling_refuses_odd_sizes():
 
 
 def test_a_version_1_file_makes_the_page(tmp_path):
-    networks.generate(tmp_path)
-    page = tmp_path / "_generated/networks.md"
-    assert page.read_text() == "Nothing is recorded.\n"
-
-    (tmp_path / networks.RECORDED).parent.mkdir(parents=True)
-    (tmp_path / networks.RECORDED).write_bytes((ROOT / "tests/data/networks-v1.json").read_bytes())
-    networks.generate(tmp_path)
-    assert "| 10 | 20 | 2.00x | 100 | 50 | 0.50x |" in page.read_text()
-    assert "| 1.0e-02 | 1 of 1 |" in page.read_text()
+    pages.add_sample("networks-v1.json", tmp_path / networks.RECORDED)
+    page = pages.section("networks", tmp_path)
+    assert "| 10 | 20 | 2.00x | 100 | 50 | 0.50x |" in page
+    assert "| 1.0e-02 | 1 of 1 |" in page

@@ -1,16 +1,14 @@
 """The random problems, from drawing them to the page, on the emulator with a scripted clock."""
 
-import runpy
-from types import SimpleNamespace
-
 import pytest
 
 import kernels_cu
 from kernels_cu.bench import peers, workloads
+from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 from tests.libraries import ROOT
 
-script = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/scripts/random_depthwise.py")))
+script = pages.module("random_depthwise")
 
 
 def test_the_problems_are_seeded_new_and_varied():
@@ -24,25 +22,21 @@ def test_the_problems_are_seeded_new_and_varied():
 
 
 def test_from_a_run_to_the_page(torch, tmp_path):
-    pytest.importorskip("matplotlib")
-    page, file = tmp_path / "_generated/random.md", tmp_path / script.RECORDED
-    script.generate(tmp_path)
-    assert page.read_text() == "Nothing is recorded.\n"
-
+    file = tmp_path / script.RECORDED
     file.parent.mkdir(parents=True)
     with kernels_cu.emulate():
         script.record(script.problems(1, (100, 1000)), HostRig([15]), peers.Torch(torch), file)
-    script.generate(tmp_path)
-    assert "**1.50x**" in page.read_text()
-    assert "| all | 3 | 0.67x |" in page.read_text()
-    assert page.with_suffix(".svg").exists()
+    page = pages.section("random", tmp_path)
+    assert "**1.50x**" in page
+    assert "| all | 3 | 0.67x |" in page
+    assert (tmp_path / "_generated/random.svg").exists()
 
     file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(ValueError, match="version"):
-        script.load(file)
+        script.FORMAT.load(file)
 
 
 def test_a_version_1_file_opens():
-    recording = script.load(ROOT / "tests/data/random-depthwise-v1.json")
+    recording = script.FORMAT.load(ROOT / "tests/data/random-depthwise-v1.json")
     assert (recording["gpu"], len(recording["cases"])) == ("NVIDIA H100 80GB HBM3", 6)
     assert "| all | 6 |" in script.summary(recording)

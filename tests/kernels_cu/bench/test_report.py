@@ -1,6 +1,5 @@
 """Figures that are derived from the records of dense suites, whose times are made up here."""
 
-import runpy
 from dataclasses import replace
 
 import pytest
@@ -9,8 +8,8 @@ from kernels_cu import roofline
 from kernels_cu.bench import report, results, run, workloads
 from kernels_cu.bench.results import OurTime, PeerTime
 from kernels_cu.bench.workloads import LAYOUTS
+from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
-from tests.libraries import ROOT
 
 
 def made_up(name, ours=100.0, **peers):
@@ -61,17 +60,13 @@ def test_full_float32_has_its_own_floor_where_the_file_has_its_rate():
 
 def test_the_roofline_shows_what_is_recorded(tmp_path):
     pytest.importorskip("matplotlib")
-    extension = runpy.run_path(str(ROOT / "docs/_ext/roofline_plot.py"))
-    extension["generate"](tmp_path)
-    assert (tmp_path / "_generated/roofline.md").read_text() == "Nothing is recorded.\n"
-
     record = made_up("pointwise_fused/bottleneck_64to256_56x56", cudnn_fused=200)
     (case,) = record.cases
-    lines = extension["figure"](record.cases, record.rates, record.gpu).axes[0].lines
+    lines = pages.module("roofline_plot").figure(record.cases, record.rates, record.gpu).axes[0].lines
     drawn = {line.get_label(): tuple(line.get_xydata()[0]) for line in lines}
     assert drawn["ours"] == pytest.approx((case.flops / case.bytes, case.flops / 100e6))
     assert drawn["the peer"][1] == pytest.approx(drawn["ours"][1] / 2)
     (tmp_path / "results").mkdir()
     results.save(record, tmp_path / "results/pointwise_fused.json")
-    extension["generate"](tmp_path)
+    assert "roofline.svg" in pages.section("roofline", tmp_path)
     assert "<svg" in (tmp_path / "_generated/roofline.svg").read_text()

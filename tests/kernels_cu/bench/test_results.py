@@ -1,15 +1,14 @@
 """The stored format, and the performance page that is made from it."""
 
 import json
-import runpy
-import shutil
-from pathlib import Path
+import re
 
 import pytest
 
 from kernels_cu.bench import report, results
+from tests.kernels_cu.bench import pages
+from tests.libraries import ROOT
 
-ROOT = Path(__file__).parents[3]
 SAMPLE = ROOT / "tests/data/bench-v1.json"
 
 
@@ -72,15 +71,14 @@ def test_a_file_that_is_not_json_is_refused(tmp_path, contents):
         results.load(tmp_path / "run.json")
 
 
-def test_the_performance_page_shows_what_is_recorded(tmp_path):
-    pytest.importorskip("matplotlib")
-    generate = runpy.run_path(str(ROOT / "docs/_ext/recorded_results.py"))["generate"]
-    page = tmp_path / "_generated/results.md"
-    generate(tmp_path)
-    assert "Nothing is recorded" in page.read_text()
+def test_the_performance_page_says_where_nothing_is_recorded(tmp_path):
+    (tmp_path / "results/cpu").mkdir(parents=True)
+    included = re.findall(r"_generated/(\w+)\.md", (ROOT / "docs/performance.md").read_text("utf-8"))
+    assert {pages.section(name, tmp_path) for name in included} == {"Nothing is recorded.\n"}
+    assert {path.stem for path in (tmp_path / "_generated").iterdir()} == set(included)
 
-    (tmp_path / "results").mkdir()
-    shutil.copy(SAMPLE, tmp_path / "results/sample.json")
-    generate(tmp_path)
-    assert report.summary_table(results.load(SAMPLE)).markdown() in page.read_text()
+
+def test_the_performance_page_shows_what_is_recorded(tmp_path):
+    pages.add_sample(SAMPLE.name, tmp_path / "results/sample.json")
+    assert report.summary_table(results.load(SAMPLE)).markdown() in pages.section("results", tmp_path)
     assert "<svg" in (tmp_path / "_generated/sample-0.svg").read_text()

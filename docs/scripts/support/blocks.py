@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
+from kernels_cu.bench import fft
 from refconv.arguments import Shape
 from refconv.dtypes import Array
+from refconv.problem import ConvProblem
 
 
 class Layer(NamedTuple):
@@ -65,3 +68,47 @@ def step(package: Any, xp: Any, block: Block, layout: str, arrays: Sequence[Arra
         dx, dw, dbias, _ = pullbacks.pop()(dx)
         gradients = [dw, dbias, *gradients]
     return [y, xp.add(dx, through_shortcut, out=dx), *gradients]
+
+
+def peer_step(torch: Any, block: Block, tensors: Sequence[Any], by_fft: bool = False) -> list[Any]:
+    """The same by PyTorch's autograd, with channels-first shapes. All tensors but dy require gradients."""
+    x, dy, *parameters = tensors
+    functional, y = torch.nn.functional, x
+    convolve = getattr(functional, f"conv{x.ndim - 2}d")
+    for layer, w, bias in zip(block.layers, parameters[::2], parameters[1::2]):
+        padding = w.shape[-1] // 2
+        if by_fft and layer.groups > 1:
+            problem = ConvProblem.from_shapes(
+                tuple(y.shape), layer.w_shape, padding=padding, groups=layer.groups
+            )
+            y = _fft_convolution(torch)(y, w, problem) + bias.view(-1, *[1] * problem.rank)
+        else:
+            y = convolve(y, w, bias, padding=padding, groups=layer.groups)
+        if layer is block.layers[-1]:
+            y += x
+        if layer.activation:
+            y = functional.relu_(y) if layer.activation == "relu" else functional.silu(y)
+    return [y.detach(), *torch.autograd.grad(y, [x, *parameters], dy)]
+
+
+@cache
+def _fft_convolution(torch: Any) -> Callable[..., Any]:
+    """The three passes of the route ``"fft"``, for autograd."""
+
+    class Convolution(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, x: Any, w: Any, problem: ConvProblem) -> Any:
+            context.save_for_backward(x, w)
+            context.problem = problem
+            return fft.function(torch, "forward", problem, {"x": x, "w": w}, autotune=False)()
+
+        @staticmethod
+        def backward(context: Any, dy: Any) -> tuple[Any, Any, None]:
+            tensors = dict(zip(("x", "w"), context.saved_tensors), dy=dy)
+            dx, dw = (
+                fft.function(torch, op, context.problem, tensors, autotune=False)()
+                for op in ("grad_input", "grad_weight")
+            )
+            return dx, dw, None
+
+    return Convolution.apply

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
-import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +17,7 @@ from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import GpuRig, Rig
 from kernels_cu.bench.workloads import Case
 from kernels_cu.runtime.backend import Device
+from support import records
 
 
 def start(
@@ -41,8 +40,7 @@ def start_without_peer(
 def _starting(
     description: str | None, example: Path, arguments: Sequence[str] | None, needs: str
 ) -> Iterator[Path]:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("file", type=Path, help=f"the JSON to write, such as docs/{example}")
+    parser = records.parser(description, example)
     file = parser.parse_args(arguments).file
     try:
         yield file
@@ -94,25 +92,3 @@ def measure(
         "us": ours,
         "peer_us": theirs,
     }
-
-
-def head(kind: str, version: int, rig: Rig, peer: peers.Torch | None) -> dict[str, Any]:
-    begun = run.begin(rig, peer)
-    return {
-        "format": kind,
-        "version": version,
-        "date": begun.date,
-        "gpu": begun.gpu,
-        "versions": begun.versions,
-    }
-
-
-def write(file: Path, heading: Mapping[str, Any], cases: Iterable[Mapping[str, Any]]) -> None:
-    """Each case takes a line."""
-    lines = ",\n".join(map(json.dumps, cases))
-    file.write_text(f'{json.dumps(heading)[:-1]}, "cases": [\n{lines}\n]}}\n', "utf-8")
-
-
-def machine(recording: Mapping[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in recording["versions"].items())
-    return f"{recording['gpu']} on {recording['date'][:10]}, with {versions}"

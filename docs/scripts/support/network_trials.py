@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cu.bench import blocks, network_peers, resnet18
+from kernels_cu.bench import network_peers, resnet18
 from kernels_cu.bench.backends import Dry
-from kernels_cu.bench.blocks import Block
 from kernels_cu.bench.workloads import LAYOUTS
 from kernels_cu.engine import CudaEngine
 from kernels_cu.runtime.backend import Device
@@ -22,6 +21,8 @@ from refconv import core
 from refconv.arguments import Shape
 from refconv.call import Options
 from refconv.dtypes import Array
+from support import blocks
+from support.blocks import Block
 
 OURS, PEER = "kernels_cu", "PyTorch"
 
@@ -110,7 +111,7 @@ class Trials:
     def training(self, block: Block) -> Iterator[Trial]:
         def peer_step(tensors: Sequence[Any], by_fft: bool = False) -> Callable[[], list[Any]]:
             leaves = [tensor.detach().requires_grad_(place != 1) for place, tensor in enumerate(tensors)]
-            return partial(network_peers.step, self.torch, block, leaves, by_fft)
+            return partial(blocks.peer_step, self.torch, block, leaves, by_fft)
 
         x, dy, *parameters = self._random([block.x_shape, block.x_shape, *block.parameter_shapes])
         scaled = (tensor / math.sqrt(math.prod(tensor.shape[1:])) for tensor in parameters)

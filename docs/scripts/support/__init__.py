@@ -1,0 +1,1 @@
+"""What the recording scripts share, and the installed package does not need."""
