@@ -118,7 +118,7 @@ def _check_plans(cases: Sequence[workloads.Case], layouts: Sequence[str], rig: R
                 precompile.plan(case, layout, rig.device)
         except MemoryError:
             continue
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise UsageError(f"{case.name} {case.op}: {error}") from None
 
 

@@ -211,6 +211,7 @@ def test_a_sweep_finds_a_tile_that_stores_nothing(command, monkeypatch, capsys):
         (f"{OWN} --epilogue relu+silu", "joined by +"),
         (f"{OWN} --epilogue gelu", "joined by +"),
         (f"{OWN} --epilogue bias --pass grad_input", "is for the forward pass"),
+        (f"{OWN} --epilogue relu --dtype complex64", "needs real floats"),
         (f"{OWN} --algorithm toeplitz --dtype float64", "does not apply"),
         (f"{OWN} --sweep --x-shape 2 2 {10**12} {10**12}", "too big"),
     ],
