@@ -110,7 +110,7 @@ class Results:
     rates: Rates | None
     overheads: Overheads | None
     complete: bool
-    """False if the run stopped before its last case."""
+    """False if the run stopped before this record's last case."""
     cases: list[CaseResult]
 
 

@@ -55,18 +55,18 @@ def main(arguments: Sequence[str]) -> int:
     precompile.fill_cache(cases, layouts, rig.device)
 
     record = run.begin(rig, peer)
-    _keep(record, files, first=True)
+    _keep(record, cases, files, first=True)
     try:
         record.overheads = overheads.measure(rig, peer)
         with tqdm(cases, unit="case", mininterval=0.1 if sys.stderr.isatty() else 10) as progress:
             for case in progress:
                 progress.set_postfix_str(f"{case.name} {case.dtype} {case.op}", refresh=False)
                 record.cases.append(run.measure(case, layouts, rig, peer, record.cases, flags.all_peers))
-                _keep(record, files)
+                _keep(record, cases, files)
         record.complete = True
     finally:
         try:
-            _keep(record, files)
+            _keep(record, cases, files)
         finally:
             print(report.text(record))
     return 1 if any(case.failure for case in record.cases) else 0
@@ -131,14 +131,17 @@ def _check_new(path: Path) -> None:
         raise _cannot_write(path, error) from None
 
 
-def _keep(record: results.Results, files: Mapping[str, Path], first: bool = False) -> None:
-    """``files`` says where each suite's cases go."""
+def _keep(
+    record: results.Results, planned: Sequence[workloads.Case], files: Mapping[str, Path], first: bool = False
+) -> None:
+    """``files`` says where each suite's cases go. A file is complete as soon as it has all of its own."""
     for path in dict.fromkeys(files.values()):
+        cases = [case for case in record.cases if files[case.suite] == path]
+        complete = len(cases) == sum(files[case.suite] == path for case in planned)
         try:
             if first:
                 path.touch(exist_ok=False)
-            cases = [case for case in record.cases if files[case.suite] == path]
-            results.save(replace(record, cases=cases), path)
+            results.save(replace(record, cases=cases, complete=complete), path)
         except OSError as error:
             raise _cannot_write(path, error) from None
 

@@ -156,6 +156,15 @@ def test_each_suite_can_get_its_own_file(command, monkeypatch, tmp_path):
     assert command(HostRig(), "--json-dir", tmp_path) == 2
 
 
+def test_an_interrupt_leaves_a_finished_suite_complete(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(workloads, "select", lambda *_: [small(suite="one"), small(suite="two")])
+    assert command(HostRig([1, 2, KeyboardInterrupt()]), "--json-dir", tmp_path) == 130
+    assert {path.stem: results.load(path).complete for path in tmp_path.iterdir()} == {
+        "one": True,
+        "two": False,
+    }
+
+
 OWN = "--x-shape 2 2 20 12 --w-shape 2 1 3 3 --groups 2 --padding 1 --layout channels_first"
 SWEEP = f"{OWN} --sweep --algorithm toeplitz --epilogue relu+bias".split()
 
