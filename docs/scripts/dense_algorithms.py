@@ -1,4 +1,4 @@
-"""Time direct, im2col and implicit_gemm side by side on the GPU, with im2col's copy and GEMM apart.
+"""Time the algorithms for dense problems side by side on the GPU, with im2col's copy and GEMM apart.
 
 ``section`` turns the recorded file into a part of the performance page.
 """
@@ -21,10 +21,10 @@ from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import Case
+from kernels_cu.runtime.backend import Device
 
 FORMAT = records.Format("refconv-dense-algorithms", 1)
 RECORDED = Path("results/algorithms/dense.json")
-ALGORITHMS = ("direct", "im2col", "implicit_gemm")
 
 _LAYOUT = "channels_last"
 _PROBLEMS = (
@@ -41,6 +41,10 @@ _LONG_CALL_US = 20_000
 
 def all_cases() -> list[Case]:
     return workloads.select(_PROBLEMS, "float16")
+
+
+def _variants(case: Case, device: Device) -> list[Case]:
+    return [variant for variant in survey.variants(case, device) if variant.algorithm != "auto"]
 
 
 def _measure(operands: Operands, integers: Operands | None, rig: Rig) -> dict[str, Any]:
@@ -75,8 +79,8 @@ def record(cases: Sequence[Case], rig: Rig, file: Path) -> None:
         operands = Operands.random(rig.xp, case, _LAYOUT)
         integers = Operands.random(rig.xp, case, _LAYOUT, integers=True) if case.op == "grad_weight" else None
         algorithms = {
-            name: _measure(replace(operands, case=replace(case, algorithm=name)), integers, rig)
-            for name in ALGORITHMS
+            variant.algorithm: _measure(replace(operands, case=variant), integers, rig)
+            for variant in _variants(case, rig.device)
         }
         described = {
             key: getattr(case, key) for key in ("suite", "name", "op", "dtype", "x_shape", "w_shape")
@@ -86,13 +90,14 @@ def record(cases: Sequence[Case], rig: Rig, file: Path) -> None:
 
 
 def side_by_side(recording: Record) -> Table:
+    names = dict.fromkeys(name for case in recording["cases"] for name in case["algorithms"])
     rows = []
     for case in recording["cases"]:
-        measured = [case["algorithms"][name] for name in ALGORITHMS]
-        times = (f"{item['us']:,.1f}" for item in measured)
-        sizes = (f"{item['extra_bytes'] / 1e6:,.1f}" for item in measured)
+        measured = [case["algorithms"].get(name) for name in names]
+        times = (f"{item['us']:,.1f}" if item else "-" for item in measured)
+        sizes = (f"{item['extra_bytes'] / 1e6:,.1f}" if item else "-" for item in measured)
         rows.append([case["name"], case["op"], *times, *sizes])
-    header = ["problem", "pass", *(f"{name} {unit}" for unit in ("us", "MB") for name in ALGORITHMS)]
+    header = ["problem", "pass", *(f"{name} {unit}" for unit in ("us", "MB") for name in names)]
     return Table(header, rows, text_columns=2)
 
 
@@ -127,7 +132,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     began = time.perf_counter()
     file, rig = survey.start_without_peer(__doc__, RECORDED, arguments)
     cases = all_cases()
-    work = [replace(case, algorithm=name) for case in cases for name in ALGORITHMS]
+    work = [variant for case in cases for variant in _variants(case, rig.device)]
     precompile.fill_cache(work, [_LAYOUT], rig.device)
     print(f"Compiled at {time.perf_counter() - began:.0f} s.", file=sys.stderr)
     record(cases, rig, file)

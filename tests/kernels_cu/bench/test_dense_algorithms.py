@@ -1,8 +1,10 @@
 """The two scripts that split im2col's time, on tiny problems, and the sections that they make."""
 
+import numpy as np
 import pytest
 
 import kernels_cu
+from kernels_cu import dispatch
 from kernels_cu.bench.workloads import Case
 from refconv.algorithms import im2col
 from tests.kernels_cu.bench import pages
@@ -16,18 +18,31 @@ def tiny(op, dtype):
 
 
 def test_a_run_times_each_algorithm_and_both_parts_of_im2col(tmp_path):
+    case = tiny("forward", "float16")
+    names = dispatch.applicable(case.op, case.problem, np.dtype(case.dtype), HostRig().device)
     # Each algorithm gets one call, and then a full timing unless that was long.
-    rig = HostRig([30_000, *(1, 50, 10, 30), *(1, 20)])
+    clocks = {"direct": [30_000], "im2col": [1, 50, 10, 30]}
+    rig = HostRig([time for name in names for time in clocks.get(name, [1, 20])])
     with kernels_cu.emulate():
-        on_gpu.record([tiny("forward", "float16")], rig, tmp_path / "run.json")
+        on_gpu.record([case], rig, tmp_path / "run.json")
     recording = on_gpu.FORMAT.load(tmp_path / "run.json")
-    assert on_gpu.side_by_side(recording).rows[0][2:5] == ["30,000.0", "50.0", "20.0"]
-    assert on_gpu.split(recording).rows[0][2:] == ["copy", "50.0", "30.0", "10.0", "3.00x"]
-    assert [item["single_call"] for item in recording["cases"][0]["algorithms"].values()] == [
-        True,
-        False,
-        False,
+    table = on_gpu.side_by_side(recording)
+    cells = dict(zip(table.header, table.rows[0], strict=True))
+    assert [cells[f"{name} us"] for name in ("direct", "im2col", "implicit_gemm")] == [
+        "30,000.0",
+        "50.0",
+        "20.0",
     ]
+    assert on_gpu.split(recording).rows[0][2:] == ["copy", "50.0", "30.0", "10.0", "3.00x"]
+    single = {name: item["single_call"] for name, item in recording["cases"][0]["algorithms"].items()}
+    assert single == {name: name == "direct" for name in names}
+
+
+def test_an_algorithm_that_takes_only_some_cases_leaves_gaps():
+    timed = {"us": 2, "extra_bytes": 1e6}
+    cases = [{"name": "", "op": "", "algorithms": dict.fromkeys(names, timed)} for names in ("a", "ab")]
+    rows = on_gpu.side_by_side({"cases": cases}).rows
+    assert [row[2:] for row in rows] == [["2.0", "-", "1.0", "-"], ["2.0", "2.0", "1.0", "1.0"]]
 
 
 def test_numpy_time_goes_to_the_part_that_spends_it(monkeypatch):
