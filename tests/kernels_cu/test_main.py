@@ -202,7 +202,11 @@ def test_a_path_that_is_no_file(name, tmp_path, capsys):
     ("command", "flags"),
     [
         ([], "--input --axes --taps --stride --groups --dtype --backend"),
-        (["bench"], "--json --dtype --layout --no-peer"),
+        (
+            ["bench"],
+            "--json --json-dir --dtype --precision --pass --algorithm --layout --no-peer --all-peers",
+        ),
+        (["bench"], "--sweep --x-shape --w-shape --stride --padding --dilation --groups --epilogue"),
     ],
 )
 def test_every_released_flag_is_still_there(command, flags, capsys):

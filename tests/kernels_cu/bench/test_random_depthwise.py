@@ -1,11 +1,13 @@
 """The random problems, from drawing them to the page, on the emulator with a scripted clock."""
 
+import numpy as np
 import pytest
 
 import kernels_cu
+from kernels_cu import dispatch
 from kernels_cu.bench import peers, workloads
 from tests.kernels_cu.bench import pages
-from tests.kernels_cu.bench.host import HostRig
+from tests.kernels_cu.bench.host import HostRig, small
 from tests.libraries import ROOT
 
 script = pages.module("random_depthwise")
@@ -21,7 +23,15 @@ def test_the_problems_are_seeded_new_and_varied():
     assert len({(case.problem.rank, case.dtype, layout) for case, layout in drawn}) == 12
 
 
-def test_from_a_run_to_the_page(torch, tmp_path):
+def test_each_algorithm_that_applies_is_a_variant():
+    case, device = small(), HostRig().device
+    names = [variant.algorithm for variant in script.survey.variants(case, device)]
+    assert names == ["auto", *dispatch.applicable(case.op, case.problem, np.dtype(case.dtype), device)]
+
+
+def test_from_a_run_to_the_page(torch, tmp_path, monkeypatch):
+    # Each further algorithm would be three more kernels to compile.
+    monkeypatch.setattr(dispatch, "applicable", lambda *_: ["direct", "sliding_window"])
     file = tmp_path / script.RECORDED
     file.parent.mkdir(parents=True)
     with kernels_cu.emulate():
