@@ -20,7 +20,7 @@ from support import records
 from support.records import Record
 
 import refconv
-from kernels_cu.bench.passes import ASSERTS, CALLS
+from kernels_cu.bench.passes import ASSERTS, CALLS, arguments
 from kernels_cu.bench.recording import listed
 from kernels_cu.bench.table import Table
 from refconv import algorithms, dtypes, engine
@@ -73,12 +73,8 @@ WORKLOADS = (
 )
 
 
-def _arguments(op: str, x: Array, w: Array, dy: Array) -> tuple[Any, ...]:
-    return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
-
-
 def _ours(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], Array]:
-    return partial(getattr(refconv, CALLS[op]), *_arguments(op, *arrays), **workload.options)
+    return partial(getattr(refconv, CALLS[op]), *arguments(op, *arrays), **workload.options)
 
 
 def _peer(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], Array]:
@@ -95,7 +91,7 @@ def _peer(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], 
 
 
 def _verify(op: str, workload: Workload, arrays: Sequence[Array], result: Array) -> None:
-    ASSERTS[op](result, *_arguments(op, *arrays), **workload.options, sample=_SAMPLES[op])
+    ASSERTS[op](result, *arguments(op, *arrays), **workload.options, sample=_SAMPLES[op])
 
 
 def _traced(call: Callable[[], Array]) -> tuple[Array, int]:
@@ -226,12 +222,12 @@ def section(docs: Path) -> str:
     )
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the record here, replacing the file")
     parser.add_argument("--threads", type=int, default=1, help="for both sides (default: 1)")
     parser.add_argument("--rounds", type=int, default=4, help="timed calls of each kind (default: 4)")
-    flags = parser.parse_args(arguments)
+    flags = parser.parse_args(argv)
     if min(flags.threads, flags.rounds) < 1:
         parser.error("--threads and --rounds must be 1 or more")
     if flags.json and not flags.json.parent.is_dir():

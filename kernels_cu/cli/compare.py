@@ -20,7 +20,7 @@ from tqdm import tqdm
 import kernels_cu
 import refconv
 from kernels_cu import dispatch, selection
-from kernels_cu.bench.passes import ASSERTS, CALLS
+from kernels_cu.bench import passes
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.timing import DeviceTimer
 from kernels_cu.cli import backends, job, npy
@@ -178,8 +178,8 @@ def _trials(work: Job, backend: str) -> Iterator[_Trial]:
 
 def _judge(trial: _Trial) -> _Outcome:
     work = trial.work
-    first, second, *shape = work.arguments(trial.op)
-    function = getattr(trial.package, CALLS[trial.op])
+    first, second, *shape = passes.arguments(trial.op, work.x, work.w, work.dy)
+    function = getattr(trial.package, passes.CALLS[trial.op])
     operands = trial.upload(first), trial.upload(second)
     result, seconds = trial.measure(
         partial(function, *operands, *shape, **work.options, algorithm=trial.algorithm)
@@ -187,7 +187,7 @@ def _judge(trial: _Trial) -> _Outcome:
     sample = _SAMPLES[trial.op] if work.x.size > _CHECKED_WHOLE else None
     with warnings.catch_warnings(record=True, action="always", category=WeakBoundWarning) as caught:
         try:
-            error = ASSERTS[trial.op](result, first, second, *shape, **work.options, sample=sample)
+            error = passes.ASSERTS[trial.op](result, first, second, *shape, **work.options, sample=sample)
         except AssertionError as failure:
             return _Outcome(trial, seconds, None, failure=str(failure))
     return _Outcome(trial, seconds, error, weak=any(item.category is WeakBoundWarning for item in caught))

@@ -28,11 +28,6 @@ class Job:
     dy: Array
     options: dict[str, Any]
 
-    def arguments(self, op: str) -> tuple[Any, ...]:
-        """The positional arguments of the pass's call."""
-        x, w, dy = self.x, self.w, self.dy
-        return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
-
 
 def sample() -> Array:
     """Two short clips of ripples that spread from a point, with a different wavelength in each channel."""
