@@ -1,4 +1,4 @@
-"""The benchmark's JSON file. ``docs/performance.md`` describes the fields.
+"""The benchmark's JSON file. ``docs/recordings.md`` describes the fields.
 
 The file holds measurements only; ratios and floors are derived when it is read. Suites, options, routes,
 layouts and versions are open sets of names, and a reader ignores keys that it does not know. So adding
