@@ -129,10 +129,6 @@ def suites() -> list[str]:
     return list(dict.fromkeys(case.suite for case in all_cases()))
 
 
-def dtypes() -> list[str]:
-    return sorted({case.dtype for case in all_cases()})
-
-
 def select(names: Sequence[str], dtype: str | None = None) -> list[Case]:
     """The cases of the suites and ``suite/problem``s in ``names``, or all of them if there are no names."""
     for name in names:

@@ -12,6 +12,7 @@ from kernels_cu.bench.workloads import Case
 from kernels_cu.cli.errors import UsageError
 from refconv.call import ACTIVATIONS, PASSES
 
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64")
 _PROBLEM_FLAGS = ("x_shape", "w_shape", "stride", "padding", "dilation", "groups", "epilogue")
 
 
@@ -23,7 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SUITE",
         help=f"{', '.join(workloads.suites())}; or one problem, as SUITE/NAME (default: every suite)",
     )
-    add("--dtype", choices=sorted({*workloads.dtypes(), "float64"}), help="only the cases of this dtype")
+    add("--dtype", choices=_DTYPES, help="only the cases of this dtype")
     add("--precision", choices=("full", "tf32"), help="only the cases of this precision")
     add("--pass", dest="op", choices=PASSES, help="only this pass")
     add("--algorithm", choices=("auto", *dispatch.ALGORITHMS), default="auto", help="default: auto")
