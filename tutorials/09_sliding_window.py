@@ -90,9 +90,7 @@ show_diff(ladder["no_barriers"].source, ladder["patch"].source, names=("no_barri
 # Here is its loop. ``writer.slots`` are our three sums, ``values`` is our window, and ``writer.complete``
 # stores the oldest sum and moves the others up. For our layer, ``filters`` and ``kReads`` are both 1.
 
-source = ladder["library"].source
-start = source.index("template <bool kGuarded")
-show_source(source[start : source.index("\n}\n", start) + 2])
+show_source(ladder["library"].excerpt("void walk("))
 
 # %%
 # Check it

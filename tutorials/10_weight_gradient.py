@@ -130,8 +130,7 @@ show_diff(
 # The library's kernel has this same plan: registers, shuffles, and partial sums in a fixed order. It adds the
 # patches, vectors and early loads of lesson 9.
 
-source = ladder["library"].source
-show_source(source[source.index("// Block (") :])
+show_source(ladder["library"].excerpt("sliding_window_grad_weight("))
 
 # %%
 # Check it

@@ -107,9 +107,7 @@ show_diff(ladder["whole_width"].source, ladder["tiled_band"].source, names=("who
 # Here is its loop. As in ours, a step fetches the band's registers and then loads pixels. But each load now
 # feeds many MMAs, one for each diagonal of blocks in the band, where ours fed two.
 
-source = ladder["library"].source
-start = source.rindex("\n\n", 0, source.index("void multiply_band("))
-show_source(source[start : source.index("\n}\n", start) + 2])
+show_source(ladder["library"].excerpt("void multiply_band("))
 
 # %%
 # Check it

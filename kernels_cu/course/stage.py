@@ -18,7 +18,8 @@ from refconv.dtypes import Array, DType
 
 _PACKAGE = Path(__file__).parent.parent
 _COMMENTS_AND_SPACE = re.compile(r"//[^\n]*|/\*.*?\*/|\s+", re.DOTALL)
-_BETWEEN_DEFINITIONS = re.compile(r"\n\n(?=\S)")
+_BETWEEN_DEFINITIONS = re.compile(r"\n\n(?=\S)(?!#pragma)")
+"""A blank line before an unindented one. A ``#pragma`` is unindented inside a function too."""
 _OVERHANG = 256
 """How far beyond a channel the index of an idle thread may go."""
 

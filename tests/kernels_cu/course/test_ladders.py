@@ -120,6 +120,12 @@ def test_only_a_change_of_code_changes_the_hash():
     assert fingerprint("a = 1;") != fingerprint("a = 2;")
 
 
+def test_an_excerpt_does_not_end_at_a_pragma(tmp_path):
+    function = "// Adds.\nvoid add() {\n  int sum;\n\n#pragma unroll\n  for (;;) {}\n}"
+    (file := tmp_path / "stage.cu").write_text(f"int before;\n\n{function}\n\nint after;\n")
+    assert Stage("add", str(file), lambda stage, x, w: x).excerpt("void add(") == function
+
+
 def test_version_1_is_still_read():
     times = recorded.read(ROOT / "tests/data/ladders-v1.json", "depthwise_forward")
     assert "H100" in times.gpu
