@@ -10,9 +10,10 @@ from typing import Any
 
 from kernels_cu import selection
 from kernels_cu.abi import INT_LIMIT, ceil_div
-from kernels_cu.bench import run, sweep
+from kernels_cu.bench import sweep
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import Case, select
+from kernels_cu.course import measuring
 from kernels_cu.course.machine import Machine
 from kernels_cu.course.stage import fingerprint, require
 from kernels_cu.raw_kernel import RawKernel
@@ -60,9 +61,8 @@ def _unfused(operands: Operands) -> Array:
 
 
 def verify(case: Case, machine: Machine) -> None:
-    """Small integers add up exactly, and survive rounding between kernels, so all ways must agree."""
-    operands = Operands(case, LAYOUT, {}, machine.array_module).integers_as(case.dtype)
-    run.verify(operands)
+    """Small integers survive the rounding between kernels, so all ways must agree exactly."""
+    operands = measuring.verified_integers(case, LAYOUT, machine)
     expected = operands.result()
     if not (_unfused(operands) == expected).all():
         raise AssertionError("the unfused kernels disagree with the fused call")
@@ -75,21 +75,14 @@ def measure(case: Case, machine: Machine) -> dict[str, Any]:
     """This layer's part of a recording."""
 
     def timed(name: str, function: Callable[[], object]) -> float:
-        time = machine.microseconds(function)
-        assert time is not None
-        print(f"{case.name} {time:10.1f} us  {name}", flush=True)
-        return round(time, 1)
+        return measuring.timed(machine, f"{case.name}: {name}", function)
 
     operands = Operands.random(machine.array_module, case, LAYOUT)
     y = _product(operands)()
     steps = {"product": _product(operands), **epilogue_steps(y, *map(operands.arrays.get, case.addends))}
     plans = sweep.plans(case, LAYOUT, selection.backend_for((y,)).device)
     return {
-        "x_shape": list(case.shape("x", LAYOUT)),
-        "w_shape": list(case.shape("w", LAYOUT)),
-        "dtype": case.dtype,
-        "bytes": case.bytes,
-        "flops": case.flops,
+        **measuring.work(case, LAYOUT),
         "source_hash": fingerprint(SOURCE.read_text(encoding="utf-8")),
         "fused": timed("fused", operands.call()),
         "unfused": timed("unfused", partial(_unfused, operands)),

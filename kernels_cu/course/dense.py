@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from kernels_cu import functional, selection
 from kernels_cu.abi import INT_LIMIT, ceil_div
 from kernels_cu.course.stage import Stage, compiled, require
-from refconv.dtypes import Array
+from refconv.dtypes import FLOAT16, Array
 
-_FLOAT16 = np.dtype(np.float16)
 # These repeat kVector, kThreads and kTile of the sources.
 _VECTOR, _THREADS, _TILE, _SMALL_TILE = 8, 256, 128, 32
 
 
 def _sizes(x: Array, w: Array) -> tuple[int, int, int]:
     """The product's pixels, filters and terms, if the stages take these arrays."""
-    require("x", x, _FLOAT16, "NHWC")
-    require("w", w, _FLOAT16, "KRSC")
+    require("x", x, FLOAT16, "NHWC")
+    require("w", w, FLOAT16, "KRSC")
     filters, channels = len(w), x.shape[-1]
-    require("w", w, _FLOAT16, "KRSC", (filters, 3, 3, channels))
+    require("w", w, FLOAT16, "KRSC", (filters, 3, 3, channels))
     if channels % _VECTOR or filters % _VECTOR:
         raise ValueError(f"w has shape {w.shape}; the stages take filters and channels in multiples of 8")
     pixels, terms = x.size // channels, 9 * channels
@@ -35,7 +32,7 @@ def _sizes(x: Array, w: Array) -> tuple[int, int, int]:
 def _explicit(tile: int, block: tuple[int, ...], stage: Stage, x: Array, w: Array) -> Array:
     pixels, filters, terms = _sizes(x, w)
     backend = selection.backend_for((x, w))
-    a, y = backend.empty((pixels, terms), _FLOAT16), backend.empty((*x.shape[:3], filters), _FLOAT16)
+    a, y = backend.empty((pixels, terms), FLOAT16), backend.empty((*x.shape[:3], filters), FLOAT16)
     compiled(stage, "im2col")(ceil_div(a.size // _VECTOR, _THREADS), _THREADS, (x, a, pixels, *x.shape[1:]))
     grid = ceil_div(pixels, tile), ceil_div(filters, tile)
     compiled(stage)(grid, block, (a, w, y, pixels, filters, terms))
@@ -44,7 +41,7 @@ def _explicit(tile: int, block: tuple[int, ...], stage: Stage, x: Array, w: Arra
 
 def _implicit(stage: Stage, x: Array, w: Array) -> Array:
     pixels, filters, _ = _sizes(x, w)
-    y = selection.backend_for((x, w)).empty((*x.shape[:3], filters), _FLOAT16)
+    y = selection.backend_for((x, w)).empty((*x.shape[:3], filters), FLOAT16)
     grid = ceil_div(pixels, _TILE), ceil_div(filters, _TILE)
     compiled(stage)(grid, _THREADS, (x, w, y, pixels, filters, *x.shape[1:]))
     return y

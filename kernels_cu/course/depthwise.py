@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from kernels_cu import functional, selection
 from kernels_cu.abi import ceil_div
 from kernels_cu.course.stage import Stage, compiled, require
 from refconv.arguments import Shape
-from refconv.dtypes import Array
+from refconv.dtypes import FLOAT32, Array
 
-_FLOAT32 = np.dtype(np.float32)
 # These repeat kThreads, kColumns, kRows and kPatch of the sources.
 _THREADS, _COLUMNS, _ROWS, _PATCH = 256, 32, 8, 4
 
@@ -26,7 +23,7 @@ def _w_shape(x: Array) -> Shape:
 
 
 def _require(name: str, array: Array, shape: Shape | None = None) -> None:
-    require(name, array, _FLOAT32, "NCDHW", shape)
+    require(name, array, FLOAT32, "NCDHW", shape)
 
 
 def _flat(depth: int, height: int, width: int) -> _Blocks:
@@ -50,7 +47,7 @@ def _forward(cover: Callable[[int, int, int], _Blocks], stage: Stage, x: Array, 
     _require("w", w, _w_shape(x))
     images, channels, *volume = x.shape
     blocks, block = cover(*volume)
-    y = selection.backend_for((x, w)).empty(x.shape, _FLOAT32)
+    y = selection.backend_for((x, w)).empty(x.shape, FLOAT32)
     compiled(stage)((blocks, channels, images), block, (x, w, y, *volume))
     return y
 
@@ -64,7 +61,7 @@ def _gradient_grid(dy: Array, x: Array) -> tuple[int, int, int]:
 
 def _add_atomically(stage: Stage, dy: Array, x: Array) -> Array:
     grid = _gradient_grid(dy, x)
-    dw = selection.backend_for((dy, x)).empty(_w_shape(x), _FLOAT32)
+    dw = selection.backend_for((dy, x)).empty(_w_shape(x), FLOAT32)
     dw.fill(0)
     compiled(stage)(grid, _THREADS, (dy, x, dw, *x.shape[2:]))
     return dw
@@ -73,8 +70,8 @@ def _add_atomically(stage: Stage, dy: Array, x: Array) -> Array:
 def _add_in_order(stage: Stage, dy: Array, x: Array) -> Array:
     _, blocks, images = grid = _gradient_grid(dy, x)
     backend = selection.backend_for((dy, x))
-    dw = backend.empty(_w_shape(x), _FLOAT32)
-    partials = backend.empty((images * blocks, dw.size), _FLOAT32)
+    dw = backend.empty(_w_shape(x), FLOAT32)
+    partials = backend.empty((images * blocks, dw.size), FLOAT32)
     compiled(stage)(grid, _THREADS, (dy, x, partials, *x.shape[2:]))
     compiled(stage, "add_partials")(ceil_div(dw.size, _THREADS), _THREADS, (partials, dw, *partials.shape))
     return dw

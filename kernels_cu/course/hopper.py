@@ -13,10 +13,10 @@ from kernels_cu import roofline
 from kernels_cu.algorithms import hopper_gemm, implicit_gemm
 from kernels_cu.algorithms.gemm_problem import Product
 from kernels_cu.algorithms.hopper_gemm import HopperTile, HopperTiling
-from kernels_cu.bench import precompile, run, sweep
+from kernels_cu.bench import precompile, sweep
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import Case
-from kernels_cu.course import bottleneck
+from kernels_cu.course import bottleneck, measuring
 from kernels_cu.course.ladders import LADDERS
 from kernels_cu.course.machine import Machine
 from kernels_cu.dispatch import Plan
@@ -38,7 +38,7 @@ _SHALLOW = HopperTile(rows=128, columns=128, consumers=2, stages=2, blocks=1)
 _DEEP = _SHALLOW._replace(stages=6)
 
 
-class BlockForEachTile(HopperTiling):
+class _BlockForEachTile(HopperTiling):
     """The same kernel, not persistent: each block's loop over tiles ends after one."""
 
     @property
@@ -78,17 +78,16 @@ def variants(case: Case, device: Device) -> dict[str, list[Plan]]:
 
     return {
         "mma_sync": [plan for plan in plans if launch_of(plan).kernel.filename == "implicit_gemm.cu"],
-        "wgmma_tma": planned(BlockForEachTile, _SHALLOW),
-        "deep_ring": planned(BlockForEachTile, _DEEP),
+        "wgmma_tma": planned(_BlockForEachTile, _SHALLOW),
+        "deep_ring": planned(_BlockForEachTile, _DEEP),
         "persistent": planned(HopperTiling, _DEEP),
         "chosen_tile": [own],
     }
 
 
 def verify(case: Case, machine: Machine) -> None:
-    """Small integers add up exactly in any order, so all variants must agree."""
-    operands = Operands(case, LAYOUT, {}, machine.array_module).integers_as(case.dtype)
-    run.verify(operands)
+    """On small integers, all variants must agree exactly."""
+    operands = measuring.verified_integers(case, LAYOUT, machine)
     expected = operands.result()
     for name, plans in variants(case, machine.device).items():
         for plan in plans:
@@ -101,17 +100,12 @@ def measure(case: Case, machine: Machine) -> dict[str, Any]:
     operands = Operands.random(machine.array_module, case, LAYOUT)
 
     def timed(name: str, plan: Plan) -> dict[str, Any]:
-        tile, time = plan.schedule.tile, machine.microseconds(operands.planned_call(plan))
-        assert time is not None
-        print(f"{case.name} {name:12} {time:10.1f} us  {tile}", flush=True)
-        return {"name": name, "tile": tile, "blocks": launch_of(plan).grid[0], "microseconds": round(time, 1)}
+        tile = plan.schedule.tile
+        time = measuring.timed(machine, f"{case.name}: {name}, {tile}", operands.planned_call(plan))
+        return {"name": name, "tile": tile, "blocks": launch_of(plan).grid[0], "microseconds": time}
 
     return {
-        "x_shape": list(case.shape("x", LAYOUT)),
-        "w_shape": list(case.shape("w", LAYOUT)),
-        "dtype": case.dtype,
-        "bytes": case.bytes,
-        "flops": case.flops,
+        **measuring.work(case, LAYOUT),
         "variants": [
             min((timed(name, plan) for plan in plans), key=itemgetter("microseconds"))
             for name, plans in variants(case, machine.device).items()

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from kernels_cu import functional, selection
 from kernels_cu.abi import ceil_div
 from kernels_cu.course.stage import Stage, compiled, require
-from refconv.dtypes import Array
+from refconv.dtypes import FLOAT16, Array
 
-_FLOAT16 = np.dtype(np.float16)
 # These repeat kTaps, kThreads, kRows and kColumns of the sources.
 _TAPS, _THREADS, _ROWS, _COLUMNS = 31, 64, 64, 16
 
 
 def _require(x: Array, w: Array) -> None:
-    require("x", x, _FLOAT16, "NCHW")
-    require("w", w, _FLOAT16, "NCHW", (x.shape[1], 1, _TAPS, _TAPS))
+    require("x", x, FLOAT16, "NCHW")
+    require("w", w, FLOAT16, "NCHW", (x.shape[1], 1, _TAPS, _TAPS))
 
 
 def _forward(stage: Stage, x: Array, w: Array) -> Array:
     _require(x, w)
     images, channels, height, width = x.shape
-    y = selection.backend_for((x, w)).empty(x.shape, _FLOAT16)
+    y = selection.backend_for((x, w)).empty(x.shape, FLOAT16)
     blocks = ceil_div(height, _ROWS) * ceil_div(width, _COLUMNS)
     compiled(stage)((blocks, channels, images), _THREADS, (x, w, y, height, width))
     return y

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import argparse
-import datetime
 import itertools
-import json
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import refconv
 from kernels_cu import roofline
 from kernels_cu.bench import precompile, sweep
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.rig import GpuRig
 from kernels_cu.bench.workloads import Case
-from kernels_cu.course import bottleneck, hopper
+from kernels_cu.course import bottleneck, hopper, measuring
 from kernels_cu.course.ladders import LADDERS, Definition
 from kernels_cu.course.machine import Machine
-from kernels_cu.course.recorded import FORMAT, VERSION
+from kernels_cu.course.recorded import FORMAT, SHIPPED, VERSION
 from kernels_cu.course.stage import fingerprint
 from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.kernel import Kernel
@@ -67,13 +62,11 @@ def _verify(ladder: Definition, machine: Machine) -> None:
 
 def _time(ladder: Definition, machine: Machine) -> dict[str, float]:
     operands = _operands(ladder, machine, integers=False)
-    times = {}
-    for stage in ladder.stages:
-        time = machine.microseconds(partial(stage, *operands))
-        assert time is not None
-        print(f"{ladder.op:12} {ladder.x_shape!s:22} {stage.name:14} {time:10.1f} us", flush=True)
-        times[stage.name] = round(time, 1)
-    return times
+    label = f"{ladder.op} of {ladder.x_shape}"
+    return {
+        stage.name: measuring.timed(machine, f"{label}: {stage.name}", partial(stage, *operands))
+        for stage in ladder.stages
+    }
 
 
 def _part(ladder: Definition, machine: Machine) -> dict[str, Any]:
@@ -111,15 +104,10 @@ def record(
             bottleneck.verify(layer, machine)
         for case in hopper_layers.values():
             hopper.verify(case, machine)
-        recording = {
-            "format": FORMAT,
-            "version": VERSION,
-            "date": datetime.date.today().isoformat(),
-            "gpu": repr(machine),
-            "versions": {"refconv": refconv.__version__, **versions},
-            "ladders": {name: _part(ladder, machine) for name, ladder in ladders.items()},
-            **({"bottleneck": bottleneck.measure(layer, machine)} if layer else {}),
-        }
+        recording = measuring.heading(FORMAT, VERSION, repr(machine), versions)
+        recording["ladders"] = {name: _part(ladder, machine) for name, ladder in ladders.items()}
+        if layer:
+            recording["bottleneck"] = bottleneck.measure(layer, machine)
         if hopper_layers:
             recording["hopper"] = {
                 name: hopper.measure(case, machine) for name, case in hopper_layers.items()
@@ -137,18 +125,11 @@ def kernels(device: Device) -> list[Kernel]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m kernels_cu.course.record", description=__doc__)
-    parser.add_argument("file", type=Path, help="the JSON to write, such as kernels_cu/course/ladders.json")
-    file = parser.parse_args(arguments).file
-    if not file.parent.is_dir():
-        parser.error(f"there is no folder {file.parent}")
-    machine = Machine()
-    if not machine.is_gpu:
-        parser.error("CuPy finds no GPU, and the emulator's speed says nothing about one")
+    file, machine = measuring.file_and_gpu("record", __doc__, SHIPPED, arguments)
     rig = GpuRig()
     precompile.compile_kernels(kernels(rig.device), rig.device)
     recording = record(machine, rig.versions(), LADDERS, bottleneck.CASE, hopper.layers_for(rig.device))
-    file.write_text(json.dumps(recording, indent=2) + "\n", encoding="utf-8")
+    measuring.save(file, recording)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,6 @@ forward pass gives ``(N, C, 2, H, W)``, and the backward pass takes a ``dy`` of 
 
 from __future__ import annotations
 
-import argparse
-import datetime
-import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,6 +16,7 @@ import numpy as np
 import kernels_cu
 from kernels_cu.bench.recording import read_versioned
 from kernels_cu.bench.rig import GpuRig
+from kernels_cu.course import measuring
 from kernels_cu.course.machine import Machine
 from refconv.arguments import Shape
 from refconv.dtypes import FLOAT32, Array
@@ -124,10 +122,8 @@ def measure(package: Any, xp: Any, microseconds: Callable[[Any], Any], shape: Sh
 
 def measure_on_gpu(machine: Machine) -> Times:
     """:func:`verify` and :func:`measure` for ``kernels_cu``, with the device's clock."""
-    import cupy
-
-    verify(kernels_cu, cupy, SHAPE)
-    return measure(kernels_cu, cupy, machine.microseconds)
+    verify(kernels_cu, machine.array_module, SHAPE)
+    return measure(kernels_cu, machine.array_module, machine.microseconds)
 
 
 class Recording(NamedTuple):
@@ -136,16 +132,9 @@ class Recording(NamedTuple):
 
 
 def write(file: Path, recording: Recording, versions: Mapping[str, str]) -> None:
-    contents = {
-        "format": FORMAT,
-        "version": VERSION,
-        "date": datetime.date.today().isoformat(),
-        "versions": {"refconv": kernels_cu.__version__, **versions},
-        "x_shape": list(SHAPE),
-        "dtype": "float32",
-        **recording._asdict(),
-    }
-    file.write_text(json.dumps(contents, indent=2) + "\n", encoding="utf-8")
+    contents = measuring.heading(FORMAT, VERSION, recording.gpu, versions)
+    contents.update(x_shape=list(SHAPE), dtype="float32", microseconds=recording.microseconds)
+    measuring.save(file, contents)
 
 
 def read(file: Path = SHIPPED) -> Recording | None:
@@ -157,14 +146,7 @@ def read(file: Path = SHIPPED) -> Recording | None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m kernels_cu.course.sobel", description=__doc__)
-    parser.add_argument("file", type=Path, help="the JSON to write, such as kernels_cu/course/sobel.json")
-    file = parser.parse_args(arguments).file
-    if not file.parent.is_dir():
-        parser.error(f"there is no folder {file.parent}")
-    machine = Machine()
-    if not machine.is_gpu:
-        parser.error("CuPy finds no GPU, and the emulator's speed says nothing about one")
+    file, machine = measuring.file_and_gpu("sobel", __doc__, SHIPPED, arguments)
     write(file, Recording(repr(machine), measure_on_gpu(machine)), GpuRig().versions())
     print(file.read_text(encoding="utf-8"))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.course import Ladder, record, recorded
+from kernels_cu.course import Ladder, record, recorded, sobel
 from kernels_cu.course.ladders import LADDERS, Definition
 from kernels_cu.course.stage import Stage, compiled, fingerprint
 from refconv.testing import check
@@ -94,13 +94,14 @@ def test_a_stage_that_is_wrong_only_in_the_sweep_is_not_timed(cuda):
     assert stopwatch.calls == 0
 
 
-def test_the_recorder_refuses_before_it_starts(tmp_path, capsys):
+@pytest.mark.parametrize("recorder", [record, sobel], ids=["record", "sobel"])
+def test_a_recorder_refuses_before_it_starts(recorder, tmp_path, capsys):
     refusals = {tmp_path / "missing" / "times.json": "there is no folder"}
     if not has_gpu():
         refusals[tmp_path / "times.json"] = "finds no GPU"
     for file, reason in refusals.items():
         with pytest.raises(SystemExit):
-            record.main([str(file)])
+            recorder.main([str(file)])
         assert reason in capsys.readouterr().err
         assert not file.exists()
 
