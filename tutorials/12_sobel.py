@@ -68,8 +68,8 @@ show_source(sobel.fused)
 # makes **8**. Backward, the two calls move 4 and the addition moves 3, which makes **7**.
 #
 # Those are the least that each way can move. A library may add copies, such as a padded ``x``, and it may
-# pick a different kernel for each spelling. ``explain`` tells us, and runs nothing. It assumes a contiguous
-# ``dy``. The slices ``dy[:, :, k]`` of the first way are not, which can cost that way a copy of each.
+# divide the work differently for each spelling. ``explain`` tells us, and runs nothing. It assumes a
+# contiguous ``dy``. The slices ``dy[:, :, k]`` of the first way are not, which can cost a copy of each.
 
 n, channels, height, width = sobel.SHAPE
 convolutions = {  # calls, x, w
@@ -90,16 +90,18 @@ for op in ("forward", "grad_input"):
         joined = " + joining" if calls > 1 else ""
         copies = ", ".join(plan.copies) or "none"
         print(f"{name:>15}: {plan.algorithm}; launches: {launches}{joined}; copies: {copies}")
+        if op == "forward":
+            print(f"{'':17}{plan.tile}")
 
 # %%
 # Measure it on the CPU
 # ---------------------
-# First the oracle checks both passes of every way, on small images. Then each is timed at full size.
+# First the oracle checks both passes of every way, on small images. Then each is timed on one large image.
 
 sobel.verify(refconv, np, (2, 3, 37, 45))
 
 
-def show(times: sobel.Times, where: str, unit: str = "µs") -> None:
+def show(times: sobel.Times, where: str, shape: tuple[int, ...] = sobel.SHAPE, unit: str = "µs") -> None:
     figure, panels = plt.subplots(1, 2, figsize=(7, 2.8), layout="constrained", sharex=True, sharey=True)
     for axes, direction in zip(panels, ("forward", "backward")):
         values = np.array([passes[direction] for passes in times.values()]) / {"µs": 1, "ms": 1e3}[unit]
@@ -110,12 +112,13 @@ def show(times: sobel.Times, where: str, unit: str = "µs") -> None:
         order = sorted(times, key=lambda name: times[name][direction])
         print(f"{direction} on {where}, fastest first: {', '.join(order)}")
     panels[0].set(ylabel="way", ylim=(len(times) - 0.4, -0.6))
-    figure.suptitle(f"{where}: x is {sobel.SHAPE}", fontsize=11)
+    figure.suptitle(f"{where}: x is {shape}", fontsize=11)
     plt.show()
 
 
-cpu_times = sobel.measure(refconv, np, lambda call: 1e6 * min(timeit.repeat(call, number=1, repeat=2)))
-show(cpu_times, "this CPU", "ms")
+shape = (1, channels, height, width)
+times = sobel.measure(refconv, np, lambda call: 1e6 * min(timeit.repeat(call, number=1, repeat=2)), shape)
+show(times, "this CPU", shape, "ms")
 
 # %%
 # Do not expect 8 to 3 here. For each call, ``refconv`` widens ``x`` to float64, pads it, and cuts it into
@@ -125,13 +128,10 @@ show(cpu_times, "this CPU", "ms")
 #
 # Measure it on a GPU
 # -------------------
-# The cell shows the times that were recorded for this course, if there are any, and those of your GPU, if
-# you have one.
+# Here are the recorded times, and your own if you have a GPU.
 
-if recording := sobel.read():
-    show(recording.microseconds, f"{recording.gpu} (recorded)")
-else:
-    print("No GPU times are recorded.")
+recording = sobel.read()
+show(recording.microseconds, f"{recording.gpu} (recorded)")
 if machine.is_gpu:
     show(sobel.measure_on_gpu(machine), repr(machine))
 
@@ -142,10 +142,10 @@ if machine.is_gpu:
 #    forward, and 7/3 backward. No tuning of the convolution wins that back.
 # 2. **How many launches?** Each costs a few microseconds. That is a small share at this size, and most of
 #    the time for a small image.
-# 3. **Which kernel?** The three single calls move the same bytes. Where ``explain`` gave them the same
-#    algorithm and no copies, a gap can come only from how the kernel divides the work among its threads.
-#    Where it says ``direct``, there is no sliding window of lesson 9, and each pixel is loaded again for
-#    every tap. So a 3D spelling is only as good as the library's knack of seeing the 2D problem in it.
+# 3. **What does a thread do?** The three single calls move the same bytes, with the same algorithm and no
+#    copies. But look at the steps that ``explain`` printed. The sliding window of lesson 9 walks along the
+#    first axis of the image. In 2D that is down the rows, so a row that is loaded serves three rows of
+#    outputs. In the 3D spellings it is the axis with one plane: the walk has one step, and nothing slides.
 #
 # What next
 # ---------

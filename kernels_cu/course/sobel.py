@@ -107,7 +107,7 @@ def verify(package: Any, xp: Any, shape: Shape) -> None:
         assert_grad_input(backward(dy), dy.reshape(y_shape), w, shape, **options)
 
 
-def measure(package: Any, xp: Any, microseconds: Callable[[Any], Any], shape: Shape = SHAPE) -> Times:
+def measure(package: Any, xp: Any, microseconds: Callable[[Any], Any], shape: Shape) -> Times:
     """Time both passes of each way with the clock ``microseconds``."""
     x, dy = _operands(xp, shape)
     times = {}
@@ -123,7 +123,7 @@ def measure(package: Any, xp: Any, microseconds: Callable[[Any], Any], shape: Sh
 def measure_on_gpu(machine: Machine) -> Times:
     """:func:`verify` and :func:`measure` for ``kernels_cu``, with the device's clock."""
     verify(kernels_cu, machine.array_module, SHAPE)
-    return measure(kernels_cu, machine.array_module, machine.microseconds)
+    return measure(kernels_cu, machine.array_module, machine.microseconds, SHAPE)
 
 
 class Recording(NamedTuple):
@@ -137,10 +137,7 @@ def write(file: Path, recording: Recording, versions: Mapping[str, str]) -> None
     measuring.save(file, contents)
 
 
-def read(file: Path = SHIPPED) -> Recording | None:
-    """None if nothing is recorded."""
-    if not file.exists():
-        return None
+def read(file: Path = SHIPPED) -> Recording:
     contents = read_versioned(file, FORMAT, VERSION)
     return Recording(contents["gpu"], contents["microseconds"])
 

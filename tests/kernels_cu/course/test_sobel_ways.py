@@ -12,7 +12,6 @@ from tests.libraries import ROOT
 @pytest.mark.parametrize("package", [refconv, kernels_cu], ids=lambda package: package.__name__)
 def test_every_way_is_verified_and_recorded(package, tmp_path):
     file = tmp_path / "sobel.json"
-    assert sobel.read(file) is None
     with kernels_cu.emulate():
         sobel.verify(package, np, (2, 3, 9, 12))
         times = sobel.measure(package, np, lambda call: 1.0, (2, 3, 9, 12))
@@ -24,9 +23,11 @@ def test_every_way_is_verified_and_recorded(package, tmp_path):
         sobel.read(file)
 
 
-def test_a_shipped_recording_has_every_way():
-    recording = sobel.read()
-    assert recording is None or list(recording.microseconds) == list(sobel.WAYS)
+def test_the_recording_has_every_way_and_the_fused_one_wins():
+    """Lesson 12 says so in words."""
+    times = sobel.read().microseconds
+    assert list(times) == list(sobel.WAYS)
+    assert min(times, key=lambda way: times[way]["forward"]) == "fused"
 
 
 def test_a_version_1_file_opens():
