@@ -133,7 +133,7 @@ print(
 # What next
 # ---------
 # The two kinds need different cures. Lessons 3 and 5 turn a dense layer into a matrix product, which
-# keeps the arithmetic units busy. Lessons 6 to 9 take a depthwise layer, and work on how it reads memory.
+# keeps the arithmetic units busy. Lessons 7 to 10 take a depthwise layer, and work on how it reads memory.
 #
 # **Exercise:** ``depthwise``. In a clone, ``python tutorials/exercises/check.py depthwise`` checks your
 # answer, and the Exercises page has hints.

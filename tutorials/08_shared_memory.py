@@ -132,7 +132,8 @@ with kernels_cu.emulate(check=True):
 # addresses in one bank, they queue, and each extra turn is a *bank conflict*.
 #
 # Reading along a row is safe: 32 neighbours lie in 32 banks. Reading down a column depends on the row's
-# length. This kernel, which transposes a square, does just that.
+# length. This kernel, which transposes a square, does just that. It is a *template*: ``kRowLength`` is a
+# constant that we choose when we compile, by asking for ``transpose<32>`` or ``transpose<33>``.
 
 source = """\
 template <int kRowLength>
@@ -199,5 +200,6 @@ if machine.is_gpu:
 # To get near the floor, a thread must execute fewer loads of *any* kind. Lesson 9 keeps values in the one
 # place that needs no load at all.
 #
-# **Exercise:** ``halo``. In a clone, ``python tutorials/exercises/check.py halo`` checks your answer, and
-# looks for races too.
+# **Exercises:** ``halo`` and ``banks``. In a clone, ``python tutorials/exercises/check.py halo`` checks your
+# answer to the first, and looks for races too. ``python tutorials/exercises/check.py banks`` counts the bank
+# conflicts of the second.

@@ -91,7 +91,7 @@ for name in ("float16", "float32"):
 # One kernel, two accumulators
 # ----------------------------
 # Here is a convolution with a single tap, so each output has one term for each channel. ``__half`` is CUDA's
-# float16. The *template* parameter ``Sum`` is a type that we choose when we compile, which gives two kernels
+# float16. The template parameter ``Sum`` is a type that we choose when we compile, which gives two kernels
 # from one source. Both load and store float16, so they move the same bytes.
 
 SOURCE = """

@@ -138,8 +138,8 @@ print(f"The library runs the whole layer in {ladder.recorded_microseconds['libra
 
 # %%
 # Beside our slow product, the copy is a small part of the time. But the faster the product gets, the more the
-# copy matters. ``kernels_cu.conv(..., algorithm="im2col")`` is this lesson with cuBLAS for the product, and
-# it pays the same toll.
+# copy matters. ``kernels_cu.conv(..., algorithm="im2col")`` is this lesson with NVIDIA's GEMM library,
+# cuBLAS, for the product, and it pays the same toll.
 #
 # What next
 # ---------

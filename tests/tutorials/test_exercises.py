@@ -4,11 +4,11 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.libraries import ROOT
+
 FOLDER = ROOT / "tutorials" / "exercises"
 NAMES = sorted(path.stem for path in (FOLDER / "stubs").glob("*.*"))
 
@@ -133,6 +133,12 @@ def test_each_exercise_has_its_files_and_its_section(script):
         assert bool(exercise.budgets) == (exercise.sample is not None)
         for path in (exercise.stub, exercise.solution, FOLDER / "hints" / f"{name}.md"):
             assert f"../{path.relative_to(ROOT).as_posix()}\n" in page
+
+
+def test_each_exercise_is_named_by_its_lesson(script):
+    for name, exercise in script["EXERCISES"].items():
+        (lesson,) = FOLDER.parent.glob(f"{exercise.lesson:02}_*.py")
+        assert f"check.py {name}``" in lesson.read_text("utf-8")
 
 
 def test_hints_come_one_at_a_time(run):

@@ -8,12 +8,12 @@ import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.libraries import ROOT
+
 LESSONS = sorted((ROOT / "tutorials").glob("[0-9][0-9]_*.py"))
 PACKAGES = ("refconv", "kernels_cu")
 # CuPy is imported only where there is a GPU.
