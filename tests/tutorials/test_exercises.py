@@ -88,6 +88,7 @@ def test_the_stub_fails_for_its_reason(run, name):
             "x",
             r"ValueError.*\n +at depthwise.py:\d+",
         ),
+        ("depthwise", "def depthwise", "def mine", "depthwise is not written yet: the file has no function"),
         ("depthwise", "return y", "return", "returned NoneType; expected an array"),
         ("im2col", "-1, out_height * out_width", "-1", r"returned shape .*; expected"),
         ("grad_input", "] += w", "] = w", r"smallest failing case:\n +x_shape="),

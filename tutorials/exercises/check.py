@@ -14,7 +14,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from catalogue import EXERCISES, MEMORY, Exercise, MistakeError
@@ -30,22 +29,25 @@ def load(exercise: Exercise, path: Path) -> Any:
     if exercise.suffix == ".cu":
         filename = re.sub(r"\W", "_", path.stem, flags=re.ASCII) + ".cu"
         return kernels_cu.RawKernel(path.read_text("utf-8"), exercise.name, filename=filename)
-    found = runpy.run_path(str(path))
-    return SimpleNamespace(**{name: unskippable(value) for name, value in found.items() if callable(value)})
+    return Functions(path)
 
 
-def unskippable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """To ``check``, ``NotImplementedError`` skips a case, but an answer must take them all."""
+class Functions:
+    """The functions of a Python file, as attributes."""
 
-    def call(*arguments: Any) -> Any:
+    def __init__(self, path: Path) -> None:
+        self._found = runpy.run_path(str(path))
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if not callable(self._found.get(name)):
+            raise MistakeError(f"{name} is not written yet: the file has no function of that name.")
+        return partial(self._call, name)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
         try:
-            return function(*arguments)
-        except NotImplementedError:
-            raise MistakeError(
-                f"{function.__name__} is not written yet: it raises NotImplementedError."
-            ) from None
-
-    return call
+            return self._found[name](*arguments)
+        except NotImplementedError:  # To `check` that skips a case, but an answer must take them all.
+            raise MistakeError(f"{name} is not written yet: it raises NotImplementedError.") from None
 
 
 def judge(exercise: Exercise, path: Path) -> bool:
