@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cu.runtime.emulator.tally import KINDS, Layout, Record
+from refconv import arguments
 
-WARP_LANES = 32
+_WARP_LANES = 32
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def select(
     request: int | None,
 ) -> Selection:
     """The parameters are those of :meth:`Traffic.draw`."""
+    block = arguments.integers("block", block)
     number = _block_number(record, block)
     touches = record.touches[record.touches["block"] == number]
     touches = touches[np.isin(touches["array"], _arrays(record, argument))]
@@ -54,7 +56,7 @@ def select(
             raise ValueError(f"kind is {kind!r}; expected one of {', '.join(map(repr, KINDS))}")
         touches = touches[touches["kind"] == KINDS.index(kind)]
     if warp is not None or request is not None:
-        touches = touches[touches["thread"] // WARP_LANES == (warp or 0)]
+        touches = touches[touches["thread"] // _WARP_LANES == (warp or 0)]
         who += f", warp {warp or 0}"
     if not len(touches):
         raise ValueError(f"{who} made no {kind or 'accesses'} to argument {argument!r}")

@@ -32,8 +32,9 @@ def labels(figure):
     return {text.get_position()[::-1]: text.get_text() for text in figure.axes[0].texts}
 
 
-def test_a_block_is_drawn_in_the_last_two_axes():
-    figure = count().draw(block=(0, 1))
+@pytest.mark.parametrize("block", [1, (0, 1), np.array([0, 1])], ids=["number", "tuple", "array"])
+def test_a_block_is_drawn_in_the_last_two_axes(block):
+    figure = count().draw(block=block)
     assert labels(figure) == {(0, 1): "1", (0, 2): "2", (1, 0): "0", (1, 1): "1", (1, 2): "2"}
     assert figure.axes[0].get_title("left").startswith("argument 0[1, :, :]")
     assert (figure.axes[0].get_ylabel(), figure.axes[0].get_xlabel()) == ("row", "column")
