@@ -75,9 +75,9 @@ show_diff(ladder["sliding"].source, ladder["no_barriers"].source, names=("slidin
 show_diff(ladder["no_barriers"].source, ladder["patch"].source, names=("no_barriers", "patch"))
 
 # %%
-# Why not a huge patch? Blocks run on a GPU's *multiprocessors*, of which an H100 has 132, and each has a fixed
-# pool of registers. So the more each thread takes, the fewer threads run at once. A GPU needs many, because
-# it hides the wait for one warp's load by running other warps.
+# Why not a huge patch? Blocks run on a GPU's *multiprocessors*, of which an H100 has 132, and each has a
+# fixed pool of registers. So the more each thread takes, the fewer threads run at once. A GPU needs many,
+# because it hides the wait for one warp's load by running other warps.
 #
 # The library's kernel
 # --------------------
