@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.course import Ladder, record, recorded
+from kernels_cu.course import Ladder, record, recorded, sobel
 from kernels_cu.course.ladders import LADDERS, Definition
 from kernels_cu.course.stage import Stage, compiled, fingerprint
 from refconv.testing import check
@@ -94,13 +94,14 @@ def test_a_stage_that_is_wrong_only_in_the_sweep_is_not_timed(cuda):
     assert stopwatch.calls == 0
 
 
-def test_the_recorder_refuses_before_it_starts(tmp_path, capsys):
+@pytest.mark.parametrize("recorder", [record, sobel], ids=["record", "sobel"])
+def test_a_recorder_refuses_before_it_starts(recorder, tmp_path, capsys):
     refusals = {tmp_path / "missing" / "times.json": "there is no folder"}
     if not has_gpu():
         refusals[tmp_path / "times.json"] = "finds no GPU"
     for file, reason in refusals.items():
         with pytest.raises(SystemExit):
-            record.main([str(file)])
+            recorder.main([str(file)])
         assert reason in capsys.readouterr().err
         assert not file.exists()
 
@@ -118,6 +119,12 @@ def test_the_recording_is_of_the_present_sources(name):
 def test_only_a_change_of_code_changes_the_hash():
     assert fingerprint("a = 1;  // one\n/* and\n*/ b=2;") == fingerprint("a=1; b = 2;")
     assert fingerprint("a = 1;") != fingerprint("a = 2;")
+
+
+def test_an_excerpt_does_not_end_at_a_pragma(tmp_path):
+    function = "// Adds.\nvoid add() {\n  int sum;\n\n#pragma unroll\n  for (;;) {}\n}"
+    (file := tmp_path / "stage.cu").write_text(f"int before;\n\n{function}\n\nint after;\n")
+    assert Stage("add", str(file), lambda stage, x, w: x).excerpt("void add(") == function
 
 
 def test_version_1_is_still_read():
