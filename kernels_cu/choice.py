@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from kernels_cu.algorithms import im2col, implicit_gemm, sliding_window, toeplitz
+from kernels_cu.algorithms import im2col, implicit_gemm, sliding_window, tiled_direct, toeplitz
 from kernels_cu.runtime.backend import Device
 from refconv import dtypes
 from refconv.call import Call
@@ -21,7 +21,10 @@ _NARROW_MAP = 56
 def automatic(call: Call, device: Device, channels_last: bool) -> tuple[str, str]:
     """The algorithm, and why."""
     op, problem, dtype = call.op, call.problem, call.promoted
+    can_tile = not tiled_direct.refusal(op, problem, dtype, device)
     if not problem.is_depthwise:
+        if can_tile and _is_too_narrow_for_a_gemm(call, device):
+            return "tiled_direct", "so few channels would leave most of a matrix tile empty"
         return "implicit_gemm", "the problem is not depthwise"
     if _is_a_dense_stem(call, device):
         return "implicit_gemm", "each channel has enough filters to fill a tile"
@@ -35,9 +38,14 @@ def automatic(call: Call, device: Device, channels_last: bool) -> tuple[str, str
         if unfit and terms >= (0.02 if op == "grad_input" else 0.08):
             return "toeplitz", f"sliding_window does not suit: {unfit}"
         if _repays_tensor_cores(call, channels_last, terms):
+            if channels_last and _is_a_short_weight_gradient(call, device):
+                return "implicit_gemm", "the sums are too short to repay transposing the operands"
             return "toeplitz", "the problem is depthwise, with enough taps to repay tensor cores"
     if unfit:
-        return _last_resort(call, device), f"sliding_window does not suit: {unfit}"
+        name = "tiled_direct" if can_tile and _fills_runs(call) else _last_resort(call, device)
+        return name, f"sliding_window does not suit: {unfit}"
+    if can_tile and _repays_shared_memory(call):
+        return "tiled_direct", "the problem is depthwise, with enough taps to repay a tile in shared memory"
     return "sliding_window", "the problem is depthwise, and its window fits in registers"
 
 
@@ -53,12 +61,46 @@ def _is_a_dense_stem(call: Call, device: Device) -> bool:
     return problem.in_channels == 1 and problem.out_channels >= 32 and has_work and on_tensor_cores
 
 
+def _fills_runs(call: Call) -> bool:
+    """``tiled_direct`` takes the last axis eight taps at a time."""
+    return call.problem.taps[-1] >= 5
+
+
+def _is_too_narrow_for_a_gemm(call: Call, device: Device) -> bool:
+    problem, taps = call.problem, math.prod(call.problem.taps)
+    channels, filters = problem.w_shape[1], problem.group_out_channels
+    if implicit_gemm.uses_tensor_cores(call.promoted, call.precision, device):
+        return _fills_runs(call) and taps >= 49 and max(channels, filters) <= 4
+    return _fills_runs(call) and taps >= 25 and (channels if call.op == "grad_input" else filters) <= 8
+
+
+def _repays_shared_memory(call: Call) -> bool:
+    taps, dtype = call.problem.taps, call.promoted
+    if not _fills_runs(call):
+        return False
+    if call.op == "grad_weight":  # A block takes one plane of dw, which must have work for a warp.
+        return math.prod(taps[-2:]) >= 169 or math.prod(taps) >= 1000
+    if dtypes.is_complex(dtype):
+        return math.prod(taps) >= 49
+    return math.prod(taps) >= (_MANY_TAPS if call.op == "grad_input" else 128 if dtype.itemsize == 8 else 300)
+
+
+def _is_a_short_weight_gradient(call: Call, device: Device) -> bool:
+    problem = call.problem
+    is_short = call.op == "grad_weight" and problem.batch * math.prod(problem.out_size) <= 512
+    return is_short and _merges_well(call, device)
+
+
+def _merges_well(call: Call, device: Device) -> bool:
+    """Tensor cores are faster than the direct kernel even when they multiply 31 zeros for each weight."""
+    is_plain = max(call.problem.stride) == 1 and call.problem.groups % 16 == 0
+    return is_plain and implicit_gemm.uses_tensor_cores(call.promoted, call.precision, device)
+
+
 def _last_resort(call: Call, device: Device) -> str:
-    """For a large depthwise filter that neither depthwise algorithm takes."""
+    """For a large depthwise filter that no tuned algorithm takes."""
     op, problem, dtype = call.op, call.problem, call.promoted
-    # Tensor cores are faster than the direct kernel even when they multiply 31 zeros for each weight.
-    is_plain = max(problem.stride) == 1 and problem.groups % 16 == 0
-    if is_plain and implicit_gemm.uses_tensor_cores(dtype, call.precision, device):
+    if _merges_well(call, device):
         return "implicit_gemm"
     is_reused = problem.group_out_channels >= 8 and op != "grad_input" and not dtypes.is_integer(dtype)
     return "im2col" if is_reused and not im2col.refusal(op, problem, dtype, device) else "direct"

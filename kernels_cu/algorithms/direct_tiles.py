@@ -24,7 +24,7 @@ _SHARED_BYTES = 48 * 1024
 _SLOT_GAP = 16
 _CONFLICTING_LANES = 8
 """16-byte loads are served to this many lanes at a time."""
-_WARPS_PER_MULTIPROCESSOR = 48
+_WARPS_PER_MULTIPROCESSOR = 96
 """Sums are split until there are this many, which lets blocks of unequal work even out."""
 _LEAST_TAPS = 32
 """A smaller sheet would not repay its loads."""
@@ -154,16 +154,16 @@ def _fitting(correlation: Correlation, itemsize: int) -> Iterator[Tiling]:
             continue
         height = _even_part(rows, threads // (filters * width))
         tiling = Tiling(correlation, itemsize, filters, height, width, *whole_sheet)
-        while tiling.shared_bytes > _SHARED_BYTES and tiling.sheet_rows * tiling.sheet_runs > 1:
-            tiling = _halve_sheet(tiling)
-        if tiling.shared_bytes <= _SHARED_BYTES:
-            yield tiling
+        while tiling.shared_bytes > _SHARED_BYTES:
+            is_least = tiling.sheet_rows * tiling.sheet_runs == 1
+            tiling = replace(tiling, rows=ceil_div(tiling.rows, 2)) if is_least else _halve_sheet(tiling)
+        yield tiling
 
 
 def _split(tiling: Tiling, warps: int) -> Tiling:
-    """Share each tile among enough blocks to make ``warps`` warps, with smaller sheets if need be."""
+    """Share each tile among enough blocks to make ``warps`` warps. For half of that, sheets may shrink."""
     wanted = max(warps * abi.WARP // (tiling.tiles * tiling.threads), 1)
-    while 2 * tiling.sheets <= wanted and tiling.sheet_rows * tiling.sheet_runs * RUN >= 2 * _LEAST_TAPS:
+    while 4 * tiling.sheets <= wanted and tiling.sheet_rows * tiling.sheet_runs * RUN >= 2 * _LEAST_TAPS:
         tiling = _halve_sheet(tiling)
     return replace(tiling, splits=ceil_div(tiling.sheets, ceil_div(tiling.sheets, wanted)))
 

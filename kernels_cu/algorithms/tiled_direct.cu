@@ -14,6 +14,7 @@
 //
 // If the tiles are too few to fill the GPU, several blocks share each tile's sheets, and a second kernel
 // adds their sums in a fixed order.
+#include "async_copy.cuh"
 #include "axes.cuh"
 #include "epilogue.cuh"
 #include "reduce.cuh"
@@ -57,7 +58,8 @@ struct Tiling {
   Divisor tile_filters, tile_runs;
   int tile_rows;
   Divisor tiles_across, tiles_down, tile_planes, filter_tiles, groups;
-  Divisor sheet_rows, sheet_columns;
+  int sheet_rows;
+  Divisor sheet_columns;
   Divisor terms, sheets_across, sheets_down;
   int sheets, splits, threads;
   Divisor source_columns;                     // of a sheet, in shared memory
@@ -104,11 +106,11 @@ __device__ __forceinline__ Sheet sheet_of(unsigned index, const Place& corner, c
   Sheet s;
   s.term = peel(index, t.terms);
   s.tap.columns = peel(index, t.sheets_across) * t.sheet_columns.value;
-  s.tap.rows = peel(index, t.sheets_down) * t.sheet_rows.value;
+  s.tap.rows = peel(index, t.sheets_down) * t.sheet_rows;
   s.tap.planes = index;
   s.origin = {corner.plane + s.tap.planes - t.low.planes, corner.row + s.tap.rows - t.low.rows,
               corner.column + s.tap.columns - t.low.columns};
-  s.rows = min(static_cast<int>(t.sheet_rows.value), t.taps.rows - s.tap.rows);
+  s.rows = min(t.sheet_rows, t.taps.rows - s.tap.rows);
   s.columns = min(static_cast<int>(t.sheet_columns.value), t.taps.columns - s.tap.columns);
   s.first_row = max(s.origin.rows, 0);
   s.end_row = min(s.origin.rows + t.tile_rows + s.rows - 1, t.source.rows);
@@ -120,34 +122,47 @@ __device__ __forceinline__ bool meets_source(const Sheet& s, const Tiling& t) {
          s.origin.columns < t.source.columns && s.origin.columns > -static_cast<int>(t.source_columns.value);
 }
 
+// Element `column` of a row of slots becomes `*from`, or zero. A copy that need not widen does not wait.
+template <typename Acc, typename T>
+__device__ __forceinline__ void load(Slot<Acc>* row, unsigned column, const T* from, bool is_inside) {
+  Acc& to = row[column / kRun].run.at[column % kRun];
+  if constexpr (kSame<T, Acc>) {
+    copy_async<sizeof(T), true>(&to, from, is_inside);
+  } else {
+    to = is_inside ? convert<Acc>(*from) : Acc{};
+  }
+}
+
 template <typename Acc, typename T>
 __device__ __forceinline__ void load_source(Slot<Acc>* shared, const T* source, const Place& corner,
                                             const Sheet& s, const Arrays& a, const Tiling& t) {
   source += a.source.offset(corner.group, corner.image, s.term, s.origin.planes, s.first_row);
   const unsigned count = (s.end_row - s.first_row) * t.source_columns.value;
-#pragma unroll 4
+#pragma unroll 2
   for (unsigned index = threadIdx.x; index < count; index += blockDim.x) {
     unsigned row = index;
-    const unsigned column = peel(row, t.source_columns);
-    const int from = s.origin.columns + static_cast<int>(column);
-    shared[row * t.source_pitch + column / kRun].run.at[column % kRun] =
-        within(from, t.source.columns) ? convert<Acc>(source[row * a.source.row + from]) : Acc{};
+    const int column = peel(row, t.source_columns), from = s.origin.columns + column;
+    const Int64 offset = static_cast<Int64>(static_cast<int>(row)) * t.source.columns + from;
+    load(shared + row * t.source_pitch, column, source + offset, within(from, t.source.columns));
   }
 }
 
 template <typename Acc, typename T>
 __device__ __forceinline__ void load_taps(Slot<Acc>* shared, const T* taps, const Place& corner,
                                           const Sheet& s, const Arrays& a, const Tiling& t) {
-  taps += a.first_tap + a.taps.offset(corner.group, corner.filter, s.term, s.tap.planes, s.tap.rows);
+  taps += a.first_tap + a.taps.offset(corner.group, corner.filter, s.term, s.tap.planes, s.tap.rows) +
+          s.tap.columns * a.tap_step;
   const int filters = min(static_cast<int>(t.tile_filters.value), t.filters - corner.filter);
-  const unsigned runs = t.sheet_columns.value / kRun, count = filters * t.sheet_rows.value * runs * kRun;
-#pragma unroll 4
-  for (unsigned index = threadIdx.x; index < count; index += blockDim.x) {
-    unsigned filter = index;
-    const int column = peel(filter, t.sheet_columns), row = peel(filter, t.sheet_rows);
-    const Int64 offset = filter * a.taps.outer + row * a.taps.row + (s.tap.columns + column) * a.tap_step;
-    shared[filter * t.taps_pitch + row * runs + column / kRun].run.at[column % kRun] =
-        row < s.rows && column < s.columns ? convert<Acc>(taps[offset]) : Acc{};
+  const int runs = t.sheet_columns.value / kRun;
+#pragma unroll 1
+  for (unsigned index = threadIdx.x; index < s.rows * t.sheet_columns.value; index += blockDim.x) {
+    unsigned row = index;
+    const int column = peel(row, t.sheet_columns);
+    const T* from = taps + row * a.taps.row + column * a.tap_step;
+#pragma unroll 1
+    for (int filter = 0; filter < filters; ++filter, from += a.taps.outer) {
+      load(shared + filter * t.taps_pitch + row * runs, column, from, column < s.columns);
+    }
   }
 }
 
@@ -224,7 +239,7 @@ __device__ __forceinline__ void store(Out* result, Accumulator<T> sum, Place at,
 
 // Block (tile, split). `partials` is (split, tile, kRun, thread), so that a warp's stores fall together.
 template <typename T, typename Out>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxThreads, sizeof(T) <= 8 ? 3 : 1)
     tiled_direct(const T* __restrict__ source, const T* __restrict__ taps, Accumulator<T>* partials,
                  Out* result, const void* bias, const void* residual, EpilogueFlags flags, Arrays a,
                  Tiling t) {
@@ -239,6 +254,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     if (!meets_source(sheet, t)) continue;
     load_source(shared, source, corner, sheet, a, t);
     load_taps(shared + t.taps_offset, taps, corner, sheet, a, t);
+    commit_copies();
+    wait_for_copies<0>();
     __syncthreads();  // The sheet is whole before any thread reads it.
     if (exists(own, t)) multiply_sheet(totals, shared, corner, own, sheet, t);
     __syncthreads();  // Every thread has read it before the next one replaces it.

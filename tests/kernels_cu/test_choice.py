@@ -42,15 +42,43 @@ def test_depthwise_filters(cuda, taps, dtype, options, op, expected):
     [
         ((2, 1, 20, 20), (64, 1, 7, 7), np.float16, ["implicit_gemm"] * 3),
         ((2, 1, 20, 20), (32, 1, 3, 3), np.float16, ["sliding_window", "implicit_gemm", "sliding_window"]),
-        ((1, 32, 20, 20, 20), (32, 1, 17, 17, 17), np.float16, ["implicit_gemm"] * 2 + ["sliding_window"]),
-        ((1, 32, 20, 20, 20), (32, 1, 17, 17, 17), np.float64, ["direct", "direct", "sliding_window"]),
-        ((1, 1, 20, 20, 20), (8, 1, 17, 17, 17), np.complex64, ["im2col", "direct", "im2col"]),
-        ((1, 1, 39, 39), (8, 1, 16, 16), np.complex64, ["im2col", "direct", "im2col"]),
     ],
 )
 def test_depthwise_problems_that_are_more_like_dense_ones(cuda, x_shape, w_shape, dtype, expected):
     x, w = np.zeros(x_shape, dtype), np.zeros(w_shape, dtype)
     assert [cuda.explain(x, w, op, groups=x_shape[1]).algorithm for op in PASSES] == expected
+
+
+TILED = "tiled_direct"
+
+
+@pytest.mark.parametrize(
+    ("channels", "w_shape", "dtype", "options", "expected"),
+    [
+        (1, (8, 1, 16, 16, 16), np.complex64, {}, [TILED] * 3),
+        (3, (3, 1, 31, 31), np.float64, {}, [TILED] * 3),
+        (1, (1, 1, 1023), np.float32, {}, [TILED] * 3),
+        (32, (32, 1, 7, 7, 7), np.float16, {}, [TILED, TILED, "sliding_window"]),
+        (32, (32, 1, 5, 5, 5), np.float16, {}, ["sliding_window", TILED, "sliding_window"]),
+        (3, (3, 3, 9, 9), np.float16, {}, [TILED] * 3),
+        (32, (3, 32, 9, 9), np.float32, {}, [TILED, "implicit_gemm", TILED]),
+        (32, (3, 32, 9, 9), np.float16, {}, ["implicit_gemm"] * 3),
+        (3, (3, 3, 3, 3), np.float32, {}, ["implicit_gemm"] * 3),
+        (1, (8, 1, 17, 17, 17), np.complex64, {"dilation": 2}, ["im2col", "direct", "im2col"]),
+        (32, (32, 1, 17, 17, 17), np.float16, {"dilation": 2}, ["implicit_gemm"] * 3),
+    ],
+)
+def test_large_filters_on_few_channels(cuda, channels, w_shape, dtype, options, expected):
+    x, w = np.zeros((1, channels, *[20] * (len(w_shape) - 2)), dtype), np.zeros(w_shape, dtype)
+    options = {"groups": channels // w_shape[1], "padding": "same", **options}
+    assert [cuda.explain(x, w, op, **options).algorithm for op in PASSES] == expected
+
+
+@pytest.mark.parametrize(("batch", "expected"), [(2, "implicit_gemm"), (8, "toeplitz")])
+def test_a_short_channels_last_weight_gradient_is_not_transposed(cuda, batch, expected):
+    x, w = np.zeros((batch, 14, 14, 32), np.float16), np.zeros((32, 9, 9, 1), np.float16)
+    plan = cuda.explain(x, w, "grad_weight", groups=32, padding=4, layout="channels_last")
+    assert plan.algorithm == expected
 
 
 @pytest.mark.parametrize("op", PASSES)

@@ -79,7 +79,9 @@ def test_any_tiling_gives_the_same_sums(checked_cuda, monkeypatch, op, fields):
 @pytest.mark.parametrize("splits", [1, 2])
 def test_the_epilogue_is_applied_once(checked_cuda, monkeypatch, splits):
     force(monkeypatch, splits=splits)
-    x, w, residual, options = random_problem("tiled_direct", (2, 4, 9, 20), (6, 2, 3, 9), np.float32, groups=2)
+    x, w, residual, options = random_problem(
+        "tiled_direct", (2, 4, 9, 20), (6, 2, 3, 9), np.float32, groups=2
+    )
     options |= {"bias": np.arange(6, dtype=np.float32), "residual": residual, "activation": "relu"}
     run(checked_cuda, "forward", x, w, None, options)
 
@@ -114,15 +116,22 @@ def test_strides_and_dilations_are_refused(cuda, options):
         cuda.conv(np.ones((1, 9)), np.ones((1, 1, 3)), algorithm="tiled_direct", **options)
 
 
+def test_a_tall_narrow_tile_of_wide_elements_is_shortened_to_fit():
+    correlation = direct_tiles.Correlation.of(
+        "forward", ConvProblem.from_shapes((1, 1, 300, 5), (1, 1, 3, 3))
+    )
+    assert direct_tiles.choose(correlation, 16, H100).shared_bytes <= 48 * 1024
+
+
 def test_every_problem_has_a_tiling_that_fits():
     rng = np.random.default_rng(0)
-    for _ in range(100):
+    for _ in range(300):
         taps = [int(2 ** rng.uniform(0, 10)) for _ in range(rng.integers(1, 4))]
-        size = [count + int(2 ** rng.uniform(0, 10)) - 1 for count in taps]
-        problem = ConvProblem.from_shapes((2, 3, *size), (int(rng.integers(1, 20)), 3, *taps))
+        size = [count + int(2 ** rng.uniform(0, 14)) - 1 for count in taps]
+        problem = ConvProblem.from_shapes((2, 3, *size), (int(2 ** rng.uniform(0, 4)), 3, *taps))
         correlation = direct_tiles.Correlation.of(rng.choice(PASSES), problem)
         tiling = direct_tiles.choose(correlation, int(rng.choice([4, 8, 16])), H100)
         assert tiling.shared_bytes <= 48 * 1024
         assert tiling.threads <= 256
         assert 1 <= tiling.splits <= tiling.sheets
-        assert tiling.splits == 1 or tiling.splits * tiling.tiles * tiling.threads <= 132 * 64 * abi.WARP
+        assert tiling.splits == 1 or tiling.splits * tiling.tiles * tiling.threads <= 132 * 96 * abi.WARP
