@@ -55,9 +55,14 @@ def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
     return sum(max(size - 1, 0) * abs(stride) for size, stride in zip(shape, strides))
 
 
+def three_axes(spatial: Sequence[int], fill: int) -> tuple[int, ...]:
+    """With ``fill`` for the leading axes that a lower rank lacks."""
+    return (*[fill] * (SPATIAL_AXES - len(spatial)), *spatial)
+
+
 def five_axes(values: Sequence[int], fill: int) -> tuple[int, ...]:
-    """``(N, C, *spatial)`` as an ``Axes``, with ``fill`` for the spatial axes that a lower rank lacks."""
-    return (*values[:2], *[fill] * (AXES - len(values)), *values[2:])
+    """``(N, C, *spatial)`` as an ``Axes``."""
+    return (*values[:2], *three_axes(values[2:], fill))
 
 
 def struct(dtype: DType | type[np.integer], *fields: int | Iterable[int]) -> np.void:
@@ -81,3 +86,8 @@ def int64_words(value: int) -> list[int]:
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
+
+
+def even_part(total: int, most: int) -> int:
+    """The size of the fewest equal parts of at most ``most`` that cover ``total``."""
+    return ceil_div(total, ceil_div(total, most))

@@ -167,8 +167,7 @@ def _check_limits(problem: ConvProblem) -> None:
             f"w has {problem.rank} spatial axes; kernels_cu takes 1 to {abi.SPATIAL_AXES}. "
             "refconv takes any number"
         )
-    if max(abs(amount) for pair in problem.padding for amount in pair) >= 2**60:
-        raise ValueError(f"padding is {problem.padding}; expected amounts that 64-bit indices can hold")
+    problem.require_indexable_padding()
 
 
 def _for_empty_batch(task: Task) -> Schedule:

@@ -19,8 +19,6 @@ from refconv import dtypes, padding
 from refconv.arguments import Pairs, Shape
 from refconv.dtypes import Array, DType
 
-_THREADS = 256
-
 
 @lru_cache(maxsize=4096)
 def _prepare(
@@ -46,7 +44,7 @@ def _prepare(
     fields = axes(shape, 1), axes(strides, 0), axes(source[0], 1), axes(source[1], 0), axes(low, 0)
     mapping = abi.struct(index, *fields, count, padding.MODES.index(mode), conjugate)
     kernel = library_kernel("elementwise.cu", name, *template, abi.type_name(index))
-    return Launch(kernel, (abi.ceil_div(count, _THREADS), 1, 1), (_THREADS, 1, 1)), mapping
+    return Launch.thread_each(kernel, count), mapping
 
 
 def _layout(array: Array, unit: int | None = None) -> tuple[Shape, Shape]:

@@ -39,8 +39,8 @@ def conv(
     libraries' GPU arrays are taken through DLPack or ``__cuda_array_interface__``, with no copy.
 
     Args:
-        algorithm: ``"auto"``, ``"direct"``, ``"im2col"``, ``"implicit_gemm"``, or for depthwise problems
-            ``"sliding_window"`` or ``"toeplitz"``.
+        algorithm: ``"auto"``, ``"direct"``, ``"im2col"``, ``"implicit_gemm"``; with no stride or dilation
+            ``"tiled_direct"``; or for depthwise problems ``"sliding_window"`` or ``"toeplitz"``.
         precision: ``"tf32"`` allows float32 products to be rounded to TF32; ``"full"`` never does.
         out: An array to write into, with the result's shape and dtype, apart from every operand.
     """

@@ -16,8 +16,7 @@ from refconv.arguments import Shape
 from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 
-THREADS = 256
-
+_THREADS = 256
 _BLOCKS_PER_MULTIPROCESSOR = 8
 _TERMS_PER_THREAD = (8, 1024)
 """Fewer would not pay for the block's reduction. More would let a thread's running sum lose accuracy."""
@@ -58,9 +57,7 @@ class SplitSum:
         kernel = library_kernel(
             "reductions.cu", "sum_partials", abi.type_name(accumulator), abi.type_name(out)
         )
-        finish = Launch(
-            kernel, (abi.ceil_div(elements * _lanes(elements, splits), THREADS), 1, 1), (THREADS, 1, 1)
-        )
+        finish = Launch.thread_each(kernel, elements * _lanes(elements, splits))
         return cls(launch, structs, elements, splits, accumulator, None if splits == 1 else finish)
 
     @property
@@ -90,7 +87,7 @@ def most_splits(problem: ConvProblem, dtype: DType) -> int:
 def share_out(elements: int, terms: int, device: Device) -> tuple[int, int]:
     """Threads for each block and blocks for each element, when every element sums ``terms`` terms."""
     fewest, most = _TERMS_PER_THREAD
-    threads = min(THREADS, abi.WARP * max(1, abi.ceil_div(terms, abi.WARP * fewest)))
+    threads = min(_THREADS, abi.WARP * max(1, abi.ceil_div(terms, abi.WARP * fewest)))
     to_fill = abi.ceil_div(device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR, elements)
     splits = max(min(to_fill, terms // (threads * fewest)), abi.ceil_div(terms, threads * most), 1)
     return threads, min(splits, MAX_GRID[1])

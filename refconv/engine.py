@@ -47,7 +47,7 @@ class NumPyEngine:
         self, call: Call, first: Array, second: Array, bias: Array | None, residual: Array | None, out: None
     ) -> Array:
         wide = dtypes.widest(call.promoted)
-        algorithm = algorithms.choose(call.algorithm, call.op, call.problem, wide)
+        algorithm = algorithms.choose(call.algorithm, call.problem, wide)
         _require_memory(call)
         result = np.empty(call.shape, call.dtype)
         target = call.result_view(result)

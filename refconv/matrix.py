@@ -106,7 +106,7 @@ def as_operator(
     options = Options(stride, padding, dilation, groups, padding_mode, flip, layout, algorithm)
     call, weights = _describe(w, x_shape, options._replace(dtype=dtype))
     # Refuse a bad algorithm now, not at the first product.
-    algorithms.choose(call.algorithm, call.op, call.problem, dtypes.widest(call.dtype))
+    algorithms.choose(call.algorithm, call.problem, dtypes.widest(call.dtype))
     weights = NUMPY.convert(weights, _scipy_dtype(call.dtype, requested=dtype is not None))
     shape = call.data_shape(call.problem.x_shape)
 

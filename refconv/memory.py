@@ -26,6 +26,8 @@ def physical_bytes() -> int:
 
 def format_bytes(count: float) -> str:
     """Such as ``"17.2 GB"``."""
+    if count > 1e21:  # Python's integers outgrow a float.
+        return "over a billion TB"
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"

@@ -46,6 +46,10 @@ class ConvProblem:
         return _span(self.taps, self.dilation)
 
     @property
+    def low_padding(self) -> Shape:
+        return tuple(low for low, _ in self.padding)
+
+    @property
     def padded_size(self) -> Shape:
         return tuple(size + low + high for size, (low, high) in zip(self.size, self.padding))
 
@@ -105,6 +109,10 @@ class ConvProblem:
         """The same convolution, for an input that has already been padded."""
         return replace(self, size=self.padded_size, padding=((0, 0),) * self.rank, padding_mode="zeros")
 
+    def require_indexable_padding(self) -> None:
+        if max(abs(amount) for pair in self.padding for amount in pair) >= 2**60:
+            raise ValueError(f"padding is {self.padding}; expected amounts that 64-bit indices can hold")
+
     @classmethod
     def from_shapes(
         cls,
@@ -141,6 +149,8 @@ class ConvProblem:
                 f"at least {problem.span}, the span of {problem.taps} taps with dilation {problem.dilation}. "
                 "Add padding, or check that x and w are not swapped"
             )
+        if problem.padding_mode != "zeros":
+            problem.require_indexable_padding()
         return problem._with_bounded_steps()
 
     @classmethod

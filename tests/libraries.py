@@ -22,8 +22,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def _over_algorithms(groups):
-    problem = ConvProblem.from_shapes((1, 2, 3), (2, 2 // groups, 3), groups=groups)
-    pairs = [("refconv", name) for name in algorithms.applicable("forward", problem)]
+    problem = ConvProblem.from_shapes((1, 2, 3), (2, 2 // groups, 3), groups=groups, stride=2, padding=1)
+    pairs = [("refconv", name) for name in algorithms.applicable(problem)]
     in_kernels_cu = dispatch.applicable("forward", problem, np.dtype(float), Emulator().device)
     pairs += [("kernels_cu", name) for name in in_kernels_cu]
     return pytest.mark.parametrize(("lib", "algorithm"), pairs, indirect=["lib"])

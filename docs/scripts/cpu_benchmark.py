@@ -131,7 +131,7 @@ def measure(workload: Workload, rounds: int) -> Record:
             result, larger_extra = _traced(calls[2])
             _verify(op, larger, larger_arrays, result)
         peer_seconds, seconds, *larger_seconds = _take_turns(calls, rounds)
-        algorithm = algorithms.choose("auto", op, workload.problem, dtypes.FLOAT64)
+        algorithm = algorithms.choose("auto", workload.problem, dtypes.FLOAT64)
         passes[op] = {
             "algorithm": next(name for name, item in algorithms.ALGORITHMS.items() if item is algorithm),
             "seconds": seconds,

@@ -42,7 +42,7 @@ class Correlation(NamedTuple):
     @classmethod
     def of(cls, op: str, problem: ConvProblem) -> Correlation:
         axes = []
-        for index, (low, _) in enumerate(problem.padding):
+        for index, low in enumerate(problem.low_padding):
             x = SpreadAxis(problem.size[index])
             y = SpreadAxis(problem.out_size[index], problem.stride[index])
             w = SpreadAxis(problem.taps[index], problem.dilation[index])

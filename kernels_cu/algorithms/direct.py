@@ -20,7 +20,8 @@ ANY_STRIDES = True
 LAYOUT: str | None = None
 PADDING_MODES = False
 
-_THREADS = 256
+_REPAIR_THREADS = 512
+"""For each multiprocessor."""
 
 
 def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str | None:
@@ -34,7 +35,7 @@ def _geometry(task: Task, count: int, splits: int = 1) -> tuple[DType, np.void]:
     sizes = (problem.x_shape, problem.w_shape, problem.y_shape, result_shape)
     arrays = (*task.x_w_y, task.residual or task.result)
     strides = [array.element_strides(size) for array, size in zip(arrays, sizes)]
-    low = [low for low, _ in problem.padding]
+    low = problem.low_padding
     index = abi.index_type(
         count,
         math.prod(result_shape),
@@ -62,16 +63,12 @@ def _kernel(task: Task, name: str, index: DType, *flags: bool) -> Kernel:
     return library_kernel("algorithms/direct.cu", name, *task.type_names, abi.type_name(index), *flags)
 
 
-def _thread_each(kernel: Kernel, count: int) -> tuple[Launch]:
-    return (Launch(kernel, (abi.ceil_div(count, _THREADS), 1, 1), (_THREADS, 1, 1)),)
-
-
 def schedule(task: Task) -> Schedule:
     problem, name = task.problem, f"direct_{task.op}"
     elements = math.prod(shapes(task.op, problem)[2])
     if task.op != "grad_weight":
         index, geometry = _geometry(task, elements)
-        launches = _thread_each(_kernel(task, name, index), elements)
+        launches = (Launch.thread_each(_kernel(task, name, index), elements),)
         return FusedSchedule("one thread for each element", launches, (task.epilogue_flags, geometry))
     terms = problem.batch * math.prod(problem.out_size)
     threads, splits = reductions.share_out(elements, terms, task.device)
@@ -86,8 +83,8 @@ def repair(task: Task) -> tuple[Launch, tuple[np.void, ...]]:
     elements = math.prod(shapes(task.op, task.problem)[2])
     index, geometry = _geometry(task, elements)
     kernel = _kernel(task, "repair_non_finite", index, task.op == "grad_input")
-    blocks = min(abi.ceil_div(elements, _THREADS), 2 * task.device.multiprocessors)
-    return Launch(kernel, (blocks, 1, 1), (_THREADS, 1, 1)), (task.epilogue_flags, geometry)
+    threads = min(elements, _REPAIR_THREADS * task.device.multiprocessors)
+    return Launch.thread_each(kernel, threads), (task.epilogue_flags, geometry)
 
 
 def _frame_widths(size: int, amounts: tuple[int, int], mode: str) -> tuple[int, int]:
@@ -113,5 +110,5 @@ def frame_schedule(task: Task) -> Schedule:
     index, geometry = _geometry(task, count)
     ends = (abi.five_axes((0, 0, *side), 0) for side in zip(*widths))
     frame = abi.struct(index, *ends, in_frame, padding.MODES.index(problem.padding_mode))
-    launches = _thread_each(_kernel(task, "grad_input_frame", index), count)
+    launches = (Launch.thread_each(_kernel(task, "grad_input_frame", index), count),)
     return FusedSchedule("one thread for each element that the padding reads", launches, (geometry, frame))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernels_cu import abi
-from kernels_cu.abi import ceil_div
+from kernels_cu.abi import ceil_div, even_part
 from kernels_cu.runtime.backend import Device
 from refconv.arguments import Shape
 from refconv.problem import ConvProblem
@@ -44,10 +44,8 @@ class Correlation(NamedTuple):
 
     @classmethod
     def of(cls, op: str, problem: ConvProblem) -> Correlation:
-        x, w, y = (
-            abi.five_axes(shape, 1)[2:] for shape in (problem.x_shape, problem.w_shape, problem.y_shape)
-        )
-        low = abi.five_axes((0, 0, *(low for low, _ in problem.padding)), 0)[2:]
+        x, w, y = (abi.three_axes(sizes, 1) for sizes in (problem.size, problem.taps, problem.out_size))
+        low = abi.three_axes(problem.low_padding, 0)
         batch, channels, filters = max(problem.batch, 1), problem.w_shape[1], problem.group_out_channels
         if op == "forward":
             return cls(x, w, y, low, problem.groups, batch, filters, channels)
@@ -132,11 +130,6 @@ class Tiling:
         )
 
 
-def _even_part(size: int, most: int) -> int:
-    """The least part that covers ``size`` in as few pieces as a part of ``most`` would."""
-    return ceil_div(size, ceil_div(size, most))
-
-
 def _halve_sheet(tiling: Tiling) -> Tiling:
     if tiling.sheet_rows > 1 and tiling.sheet_runs <= _CONFLICTING_LANES * tiling.sheet_rows // 4:
         return replace(tiling, sheet_rows=ceil_div(tiling.sheet_rows, 2))
@@ -146,13 +139,13 @@ def _halve_sheet(tiling: Tiling) -> Tiling:
 def _fitting(correlation: Correlation, itemsize: int) -> Iterator[Tiling]:
     """Tiles of many shapes, each with the largest sheet that fits beside it."""
     _, rows, columns = correlation.result
-    runs, filters = ceil_div(columns, RUN), _even_part(correlation.filters, _MAX_FILTERS)
+    runs, filters = ceil_div(columns, RUN), even_part(correlation.filters, _MAX_FILTERS)
     whole_sheet = correlation.taps[1], ceil_div(correlation.taps[2], RUN)
-    widths = {_even_part(runs, 2**power) for power in range(9)}
+    widths = {even_part(runs, 2**power) for power in range(9)}
     for width, threads in itertools.product(sorted(widths), (_MAX_THREADS, _MAX_THREADS // 2)):
         if filters * width > threads:
             continue
-        height = _even_part(rows, threads // (filters * width))
+        height = even_part(rows, threads // (filters * width))
         tiling = Tiling(correlation, itemsize, filters, height, width, *whole_sheet)
         while tiling.shared_bytes > _SHARED_BYTES:
             is_least = tiling.sheet_rows * tiling.sheet_runs == 1
@@ -165,7 +158,7 @@ def _split(tiling: Tiling, warps: int) -> Tiling:
     wanted = max(warps * abi.WARP // (tiling.tiles * tiling.threads), 1)
     while 4 * tiling.sheets <= wanted and tiling.sheet_rows * tiling.sheet_runs * RUN >= 2 * _LEAST_TAPS:
         tiling = _halve_sheet(tiling)
-    return replace(tiling, splits=ceil_div(tiling.sheets, ceil_div(tiling.sheets, wanted)))
+    return replace(tiling, splits=even_part(tiling.sheets, wanted))
 
 
 @lru_cache(maxsize=1024)

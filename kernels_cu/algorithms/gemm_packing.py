@@ -16,7 +16,6 @@ from refconv.arguments import Shape
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem
 
-_THREADS = 256
 _FEW_CHANNELS = 8
 """Below this, padding would waste much of a chunk, and a tile of dx would be mostly empty."""
 _MAX_FOLDED_CHANNELS = 1024
@@ -31,11 +30,7 @@ class Step(NamedTuple):
 
 def _step(name: str, template: tuple[str | int, ...], threads: int, *arguments: int | np.void) -> Step:
     kernel = library_kernel("algorithms/gemm_packing.cu", name, *template)
-    return Step(Launch(kernel, (abi.ceil_div(threads, _THREADS), 1, 1), (_THREADS, 1, 1)), arguments)
-
-
-def _three(values: Shape, fill: int) -> Shape:
-    return abi.five_axes((0, 0, *values), fill)[2:]
+    return Step(Launch.thread_each(kernel, threads), arguments)
 
 
 @dataclass(frozen=True)
@@ -119,7 +114,7 @@ class Packing:
     def _struct(self, array: str, vectors: int, count: int) -> np.void:
         """The C++ ``Packing`` for ``"x"``, ``"y"`` or ``"w"``."""
         old, new, ones = self.original, self.problem, (1,) * len(self.fold)
-        low = tuple(low * (fold > 1 and array == "x") for (low, _), fold in zip(old.padding, self.fold))
+        low = tuple(low * (fold > 1 and array == "x") for low, fold in zip(old.low_padding, self.fold))
         sizes = {
             "x": (old.size, new.size, self.fold),
             "y": (old.out_size, old.out_size, ones),
@@ -127,7 +122,9 @@ class Packing:
         }[array]
         axes = (
             (*abi.divisor(size), *abi.divisor(packed), *abi.divisor(fold), start)
-            for size, packed, fold, start in zip(*(_three(values, 1) for values in sizes), _three(low, 0))
+            for size, packed, fold, start in zip(
+                *(abi.three_axes(values, 1) for values in sizes), abi.three_axes(low, 0)
+            )
         )
         counts = (
             1 if array == "w" else new.groups,

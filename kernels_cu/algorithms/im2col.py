@@ -27,7 +27,7 @@ from dataclasses import dataclass, replace
 
 from kernels_cu import abi
 from kernels_cu.algorithms import im2col_steps as steps
-from kernels_cu.algorithms.im2col_steps import Box, Factor, Matrix, Step, Tensor, Window, lengths
+from kernels_cu.algorithms.im2col_steps import Factor, Matrix, Step, Tensor, Window, lengths
 from kernels_cu.algorithms.task import Task
 from kernels_cu.runtime.backend import Backend, Device
 from kernels_cu.runtime.cublas import SCRATCH_BYTES
@@ -36,6 +36,7 @@ from kernels_cu.runtime.kernel import Launch
 from refconv import memory
 from refconv.arguments import Shape
 from refconv.dtypes import Array, DType
+from refconv.memory import Box
 from refconv.problem import ConvProblem
 
 ANY_STRIDES = True
@@ -130,8 +131,7 @@ class _Planner:
         }[task.op]
         sizes, groups = (problem.x_shape, problem.w_shape, problem.y_shape), problem.groups
         self.x, self.w, self.y = map(Tensor, names, sizes, task.x_w_y, (groups, 1, groups))
-        low = tuple(low for low, _ in problem.padding)
-        self.window = Window(problem.taps, problem.stride, problem.dilation, low)
+        self.window = Window(problem.taps, problem.stride, problem.dilation, problem.low_padding)
         self.one_tap = Window.one_tap(problem.rank)
         self.is_pointwise = self.window == self.one_tap and problem.size == problem.out_size
         # With one position, the layouts are the same, and this one takes all images in one product.

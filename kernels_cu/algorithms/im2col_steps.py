@@ -20,11 +20,8 @@ from kernels_cu.runtime.gemm import RESULT_DTYPES, Gemm, Stored
 from kernels_cu.runtime.kernel import MAX_GRID, Launch, library_kernel
 from refconv import dtypes
 from refconv.arguments import Shape
+from refconv.memory import Box
 
-Box = tuple[slice, ...]
-"""A range of images, and one for each spatial axis."""
-
-_THREADS = 256
 _COPY_RUN, _SUM_RUN = 8, 4
 """The twins of ``kCopyRun`` and ``kSumRun``."""
 _SUM_WIDTH = 4
@@ -105,6 +102,7 @@ class Factor(NamedTuple):
 
 
 def lengths(box: Box) -> Shape:
+    """A box is a range of images, and one for each spatial axis."""
     return tuple(part.stop - part.start for part in box)
 
 
@@ -163,10 +161,6 @@ def _bundles(width: int, matrix: Matrix, *tensors: Tensor) -> bool:
     )
 
 
-def _three(values: Sequence[int], fill: int) -> tuple[int, ...]:
-    return (*[fill] * (abi.SPATIAL_AXES - len(values)), *values)
-
-
 def _addressing(
     tensor: Tensor,
     residual: Tensor,
@@ -188,10 +182,10 @@ def _addressing(
         [step // width for step in (matrix.image, matrix.position, matrix.group)],
         matrix.channel,
         matrix.tap // width,
-        _three(tensor.shape[2:], 1),
-        _three(window.stride, 1),
-        _three(window.dilation, 1),
-        _three(shift, 0),
+        abi.three_axes(tensor.shape[2:], 1),
+        abi.three_axes(window.stride, 1),
+        abi.three_axes(window.dilation, 1),
+        abi.three_axes(shift, 0),
     )
 
 
@@ -207,14 +201,15 @@ def _chunk(
     threads = images * math.prod(size) * tensor.groups * slots * taps
     # A chunk has one output along an axis with a larger stride, and what lies beyond that is skipped.
     strides = [min(step, abi.INT_LIMIT) for step in window.stride]
-    counts = images, math.prod(size), *_three(size, 1), tensor.groups, slots, taps
-    divisors = map(abi.divisor, (*counts, *_three(window.taps, 1), *_three(strides, 1)))
-    return threads, abi.struct(np.int32, *divisors, _three(lengths(outputs)[1:], 1), channels, threads, last)
+    counts = images, math.prod(size), *abi.three_axes(size, 1), tensor.groups, slots, taps
+    divisors = map(abi.divisor, (*counts, *abi.three_axes(window.taps, 1), *abi.three_axes(strides, 1)))
+    return threads, abi.struct(
+        np.int32, *divisors, abi.three_axes(lengths(outputs)[1:], 1), channels, threads, last
+    )
 
 
 def _launch(threads: int, name: str, *template: str | int) -> Launch:
-    kernel = library_kernel("algorithms/im2col.cu", name, *template)
-    return Launch(kernel, (abi.ceil_div(threads, _THREADS), 1, 1), (_THREADS, 1, 1))
+    return Launch.thread_each(library_kernel("algorithms/im2col.cu", name, *template), threads)
 
 
 def multiply(

@@ -17,8 +17,6 @@ REGISTERS = 216
 """For a thread's arrays. The limit is 255, and addresses and counters need some."""
 _FILTER_REGISTERS = 100
 """A larger filter is read through the cache, and its gradient is cut into pieces."""
-
-
 SHORT_WALK = 16
 """At memory speed, short walks keep the running blocks close together in memory, and end together."""
 _WALKABLE_BATCH = 8
@@ -52,14 +50,9 @@ def compiled_axes(op: str, problem: ConvProblem, dtype: DType, walks_batch: bool
     room = _FILTER_REGISTERS // words(dtype)
     # Across the columns, a power of two keeps every piece's window on a whole vector.
     columns = axes.columns.taps if axes.columns.taps <= room else 2 ** (room.bit_length() - 1)
-    rows = _even_share(axes.rows.taps, room // columns)
-    planes = _even_share(axes.walk.taps, room // (columns * rows))
+    rows = abi.even_part(axes.rows.taps, room // columns)
+    planes = abi.even_part(axes.walk.taps, room // (columns * rows))
     return Axes(*(axis._replace(taps=taps) for axis, taps in zip(axes, (planes, rows, columns))))
-
-
-def _even_share(total: int, limit: int) -> int:
-    """The size of the fewest equal parts of at most ``limit`` that cover ``total``."""
-    return abi.ceil_div(total, abi.ceil_div(total, limit))
 
 
 def held_values(op: str, axes: Axes, tile: Tile) -> int:

@@ -133,12 +133,13 @@ def schedule(task: Task) -> Schedule:
         if last
         else f"with vectors of {tile.x_vector} in x and {tile.y_vector} in y"
     )
-    words = f"each thread walks a {down.length} x {across.length} patch through {chunk_steps} steps, {width}"
+    length = f"{chunk_steps} step{'s' * (chunk_steps > 1)}"
+    words = f"each thread walks a {down.length} x {across.length} patch through {length}, {width}"
     if task.op == "grad_weight":
         work = _Work(Axes.of(problem, tile.walks_batch), channels, walks, chunk_steps)
         return SplitSchedule(words, _split_sum(task, axes, _kernel(task, tile_type), geometry, work))
     flags = tiles.held_filters(task, axes, tile.bundle), bool(task.residual or task.activation)
-    launch = Launch(_kernel(task, tile_type, *flags), (abi.ceil_div(walks, _THREADS), 1, 1), (_THREADS, 1, 1))
+    launch = Launch.thread_each(_kernel(task, tile_type, *flags), walks, _THREADS)
     walk = FusedSchedule(words, (launch,), (task.epilogue_flags, geometry))
     return (
         Chain((walk, direct.frame_schedule(task))) if transposed and problem.padding_mode != "zeros" else walk

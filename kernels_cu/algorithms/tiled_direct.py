@@ -26,8 +26,6 @@ ANY_STRIDES = False
 LAYOUT: str | None = "channels_first"
 PADDING_MODES = False
 
-_FINISH_THREADS = RUN * abi.WARP
-"""It divides a tile's sums, so no thread of ``finish_tiles`` is idle."""
 _SPLITS_PER_LANE = 32
 
 
@@ -95,9 +93,8 @@ def schedule_with(task: Task, tiling: Tiling) -> Schedule:
     splits, count = tiling.splits, tiling.tiles * tiling.threads * RUN
     launches = [Launch(main, (tiling.tiles, splits, 1), (tiling.threads, 1, 1), tiling.shared_bytes)]
     if splits > 1:
-        launches.append(
-            Launch(finish, (count * _lanes(splits) // _FINISH_THREADS, 1, 1), (_FINISH_THREADS, 1, 1))
-        )
+        # A block's threads divide a tile's sums, so none is idle.
+        launches.append(Launch.thread_each(finish, count * _lanes(splits), RUN * abi.WARP))
     words = (
         f"{splits} x {tiling.threads} threads take {tiling.filters} x {tiling.rows} x {RUN * tiling.runs} "
         f"results, in sheets of {tiling.sheet_rows} x {RUN * tiling.sheet_runs} taps"

@@ -60,7 +60,7 @@ class Axes(NamedTuple):
 
     @classmethod
     def of(cls, problem: ConvProblem, walks_batch: bool) -> Axes:
-        low = (low for low, _ in problem.padding)
+        low = problem.low_padding
         given = map(Axis, problem.size, problem.out_size, problem.taps, problem.stride, problem.dilation, low)
         unit = Axis(size=1, out=1, taps=1, stride=1, dilation=1, low=0)
         batch = unit._replace(size=problem.batch, out=problem.batch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from typing import Any
 
@@ -14,6 +15,7 @@ from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.workloads import Case
 
 SMALL = Case("", "", "forward", "float16", (1, 16, 8, 28, 28), (16, 1, 3, 3, 3), {"padding": 1, "groups": 16})
+_TURNS = 7
 
 
 def _operands(xp: Any) -> Operands:
@@ -24,11 +26,15 @@ def _operands(xp: Any) -> Operands:
 
 def measure(rig: Rig, peer: Torch | None) -> Overheads:
     operands = _operands(rig.xp)
+    calls = [operands.call(), *([peer.plain_forward(operands)] if peer else [])]
+    # A host's speed drifts, so the two sides take turns.
+    turns = [[rig.host_microseconds(call) for call in calls] for _ in range(_TURNS)]
+    ours, *theirs = map(statistics.median, zip(*turns))
     return Overheads(
         problem=f"forward, depthwise, {SMALL.dtype}, x {SMALL.x_shape}, w {SMALL.w_shape}",
         first_call_seconds=rig.first_call_seconds(),
-        host_us=rig.host_microseconds(operands.call()),
-        peer_host_us=rig.host_microseconds(peer.plain_forward(operands)) if peer else None,
+        host_us=ours,
+        peer_host_us=theirs[0] if peer else None,
     )
 
 

@@ -168,7 +168,7 @@ def _on_device(timer: DeviceTimer, call: Callable[[], Array]) -> tuple[Array, fl
 def _trials(work: Job, backend: str) -> Iterator[_Trial]:
     measure: _Measure = partial(_on_device, DeviceTimer()) if backend == "gpu" else _after_compiling
     for op in PASSES:
-        for name in algorithms.applicable(op, work.problem):
+        for name in algorithms.applicable(work.problem):
             yield _Trial(work, refconv, name, op, np.asarray, _once)
         if backend != "numpy":
             runner = selection.backend_for(())

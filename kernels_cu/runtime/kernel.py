@@ -51,6 +51,11 @@ class Launch:
     tensor_maps: tuple[TensorLayout | None, ...] = ()
     """For its first arguments, which are given as arrays and reach it as tensor maps. None is unused."""
 
+    @classmethod
+    def thread_each(cls, kernel: Kernel, count: int, threads: int = 256) -> Launch:
+        """At least ``count`` threads, in a row."""
+        return cls(kernel, (-(-count // threads), 1, 1), (threads, 1, 1))
+
     def __post_init__(self) -> None:
         for name, sizes, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             if not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):

@@ -35,16 +35,16 @@ ALGORITHMS: dict[str, Algorithm] = {
 }
 
 
-def applicable(op: str, problem: ConvProblem) -> list[str]:
-    """The names of the algorithms that can run this pass of this problem."""
+def applicable(problem: ConvProblem) -> list[str]:
+    """The names of the algorithms that can run every pass of this problem."""
     return [name for name in ALGORITHMS if name != "toeplitz" or problem.is_depthwise]
 
 
-def choose(name: str, op: str, problem: ConvProblem, wide: DType) -> Algorithm:
-    """The algorithm that ``algorithm=name`` means for this pass and problem, with sums in ``wide``."""
+def choose(name: str, problem: ConvProblem, wide: DType) -> Algorithm:
+    """The algorithm that ``algorithm=name`` means for this problem, with sums in ``wide``."""
     if arguments.choice("algorithm", name, ("auto", *ALGORITHMS)) == "auto":
         return _automatic(problem, wide)
-    if name not in (names := applicable(op, problem)):
+    if name not in (names := applicable(problem)):
         raise ValueError(
             f"algorithm is {name!r}, which does not apply: it takes only depthwise problems, and groups is "
             f"{problem.groups} with {problem.in_channels} input channels. "

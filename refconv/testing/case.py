@@ -71,7 +71,10 @@ class Case:
         arguments.choice("data", self.data, data_kinds.KINDS)
         if self.view is not None:
             arguments.choice("view", self.view, data_kinds.VIEWS)
-        if dtypes.is_integer(dtypes.parse("dtype", self.dtype)) and self.data != "integers":
+        dtype = dtypes.parse("dtype", self.dtype)
+        if type(self.dtype) is not str:  # Its repr would not be code.
+            object.__setattr__(self, "dtype", dtype.name)
+        if dtypes.is_integer(dtype) and self.data != "integers":
             raise ValueError(f"data is {self.data!r}; expected 'integers', as dtype is {self.dtype}")
         if self.bias and self.op.startswith("grad"):
             raise ValueError(f"bias is True, but {self.op} takes none")

@@ -225,3 +225,14 @@ def test_refconv_names_its_algorithms_when_asked_for_one_of_the_gpus():
 )
 def test_what_only_kernels_cu_refuses(cuda, name, changes, message):
     is_refused(cuda, name, changes, ValueError, message)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"padding": 10**400}, MemoryError, "needs over a billion TB"),
+        ({"padding": [(10**30, -(10**30))], "padding_mode": "reflect"}, ValueError, "padding is …64-bit"),
+    ],
+)
+def test_absurd_padding_is_named(lib, changes, error, message):
+    is_refused(lib, "conv", changes, error, message)

@@ -126,7 +126,7 @@ def test_toeplitz_in_ragged_tiles_and_many_blocks(monkeypatch, op, tile, workspa
 
 
 def test_toeplitz_refuses_a_dense_problem_and_names_what_takes_it():
-    assert algorithms.applicable("forward", problem_of(DENSE)) == ["direct", "im2col", "implicit_gemm"]
+    assert algorithms.applicable(problem_of(DENSE)) == ["direct", "im2col", "implicit_gemm"]
     with pytest.raises(
         ValueError, match=r"depthwise.*These do: 'auto', 'direct', 'im2col', 'implicit_gemm'$"
     ):
@@ -148,4 +148,4 @@ def test_toeplitz_refuses_a_dense_problem_and_names_what_takes_it():
 )
 def test_what_auto_chooses(w_shape, options, wide, expected):
     problem = problem_of(IndependentCase((1, 4, 32, 32), w_shape, groups=4 // w_shape[1], **options))
-    assert algorithms.choose("auto", "forward", problem, wide) is algorithms.ALGORITHMS[expected]
+    assert algorithms.choose("auto", problem, wide) is algorithms.ALGORITHMS[expected]

@@ -277,3 +277,9 @@ def test_a_bad_argument_is_refused_before_any_call(keywords, error, message):
 def test_the_page_lists_every_hazard_and_feature():
     page = (ROOT / "docs/check.md").read_text()
     assert all(f"| `{name}` |" in page for name in (*hazards.ALWAYS, *generation.FEATURES))
+
+
+def test_a_case_that_is_given_a_numpy_dtype_prints_as_code():
+    geometry = {"stride": (1,), "padding": ((0, 0),), "dilation": (1,)}
+    case = Case("forward", x_shape=(1, 1, 4), w_shape=(1, 1, 2), dtype=np.float16, **geometry)
+    assert eval(repr(case), {"Case": Case}).dtype == "float16"
