@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels_cu import abi, dispatch, elementwise, placement, reductions, selection
+from kernels_cu import abi, dispatch, elementwise, placement, reductions
 from kernels_cu.algorithms.task import shapes
 from kernels_cu.output import check_out
 from kernels_cu.placement import place
@@ -22,11 +22,6 @@ from refconv.dtypes import Array, DType
 Operand: TypeAlias = Any
 """A CuPy array, another library's GPU array or a list; inside :func:`kernels_cu.emulate`, a NumPy array."""
 Precision: TypeAlias = Literal["full", "tf32"]
-
-
-def engine_for(*operands: Operand) -> CudaEngine:
-    """The engine on the emulator, if one is active, or else on the GPU that holds the operands."""
-    return CudaEngine(selection.backend_for(operands))
 
 
 @lru_cache(maxsize=4096)

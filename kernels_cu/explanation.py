@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
-from kernels_cu import dispatch, roofline
+from kernels_cu import dispatch, roofline, selection
 from kernels_cu.algorithms.task import shapes
-from kernels_cu.engine import Operand, Precision, engine_for, result_order
+from kernels_cu.engine import CudaEngine, Operand, Precision, result_order
 from kernels_cu.placement import Placement, order_of, place
 from kernels_cu.runtime.backend import Device
 from refconv import arguments, core, dtypes, memory
@@ -98,7 +98,7 @@ def explain(
             dtype and memory order that the forward result has by default.
     """
     op = arguments.choice("op", op, PASSES)
-    engine = engine_for(x, w)
+    engine = CudaEngine(selection.backend_for((x, w)))
     backend, device = engine.backend, engine.backend.device
     x, w, bias, residual = core.operands(engine, "forward", x, w, bias, residual)
     options = Options(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numpy.typing import DTypeLike
 
 from kernels_cu import replay
-from kernels_cu.engine import Operand, Precision, engine_for
+from kernels_cu.engine import Operand, Precision
 from refconv import core
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
 from refconv.call import Options
@@ -100,7 +100,7 @@ def conv_grad_bias(
     out: Array | None = None,
 ) -> Array:
     """:func:`refconv.conv_grad_bias` on CuPy arrays. :func:`conv` describes the options."""
-    return core.bias_gradient(engine_for(dy), dy, layout, dtype, out)
+    return core.bias_gradient(replay.ReplayingEngine(dy), dy, layout, dtype, out)
 
 
 def conv_transpose(
@@ -158,7 +158,7 @@ def conv_vjp(
         precision,
         activation=activation,
     )
-    return core.vjp(engine_for(x, w), "forward", x, w, bias, residual, options)
+    return core.vjp(replay.ReplayingEngine(x, w), "forward", x, w, bias, residual, options)
 
 
 def conv_transpose_vjp(
@@ -192,4 +192,4 @@ def conv_transpose_vjp(
         precision,
         output_padding=output_padding,
     )
-    return core.vjp(engine_for(x, w), "transpose", x, w, bias, None, options)
+    return core.vjp(replay.ReplayingEngine(x, w), "transpose", x, w, bias, None, options)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import marshal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ from kernels_cu.output import share_memory
 from kernels_cu.recording import Recorder, Recording
 from kernels_cu.runtime.backend import Backend
 from refconv import core
-from refconv.call import OPERAND_NAMES, Options
-from refconv.dtypes import Array
+from refconv.call import OPERAND_NAMES, Call, Options
+from refconv.dtypes import Array, DType
 
 _CAPACITY = 4096
 COMMON_OPTIONS = Options._fields.index("activation")
@@ -91,8 +91,23 @@ def _unfamiliar(backend: Backend, settings: tuple[Any, ...], given: Sequence[Any
             return core.conv(CudaEngine(on), op, first, second, bias, residual, options, out)
         return core.gradient(CudaEngine(on), op, first, second, shape, options, out)
 
-    if (key := _plain_key(backend, settings, arrays)) is None:
+    try:
+        key = _key(backend, _plain(settings), arrays)
+        hash(key)
+    except (TypeError, ValueError):  # No key could say all that there is to say about the call.
         return compute(backend)
+    return _replay_or_record(backend, key, arrays, compute)
+
+
+def _replay_or_record(
+    backend: Backend, key: tuple[Any, ...], arrays: Sequence[Any], compute: Callable[[Any], Array]
+) -> Array:
+    """``key`` ends with what the backend makes of each array. ``compute`` takes a backend."""
+    if None in key[-len(arrays) :]:
+        return compute(backend)
+    # One array in two roles, as in conv(x, w, residual=x), gives a recording that suits only such calls.
+    places = [(place, array) for place, array in enumerate(arrays) if array is not None]
+    key = (*key, *((i, j) for (i, one), (j, other) in itertools.combinations(places, 2) if one is other))
     recording = recordings.get(key)
     if recording is not None and (result := recording.play(backend, arrays)) is not None:
         return result
@@ -102,26 +117,12 @@ def _unfamiliar(backend: Backend, settings: tuple[Any, ...], given: Sequence[Any
     recorder = Recorder(backend)
     result = compute(recorder)
     # A recording tells arrays apart by their addresses, so operands that overlap could be confused.
-    pairs = itertools.combinations([array for array in arrays if array is not None], 2)
+    pairs = itertools.combinations([array for _, array in places], 2)
     if not any(one is not other and share_memory(backend, one, other) for one, other in pairs):
         if len(recordings) >= _CAPACITY:
             recordings.clear()
         recordings[key] = recorder.finish(arrays, result)
     return result
-
-
-def _plain_key(backend: Backend, settings: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, ...] | None:
-    """The key to record under, or None if no key could say all that there is to say about the call."""
-    try:
-        key = _key(backend, _plain(settings), arrays)
-        hash(key)
-    except (TypeError, ValueError):
-        return None
-    if None in key[-len(arrays) :]:
-        return None
-    # One array in two roles, as in conv(x, w, residual=x), gives a recording that suits only such calls.
-    pairs = itertools.combinations(enumerate(arrays), 2)
-    return (*key, *((i, j) for (i, one), (j, other) in pairs if one is other and one is not None))
 
 
 def _plain(value: Any) -> Any:
@@ -133,3 +134,41 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
         return int(value)
     raise ValueError(f"{type(value).__name__} has no plain form")
+
+
+class ReplayingEngine:
+    """A :class:`refconv.core.Engine` for calls of several steps, such as a pullback. It replays each."""
+
+    __slots__ = ("accumulator", "array", "backend", "upload")
+
+    def __init__(self, *operands: Any) -> None:
+        plain = CudaEngine(selection.backend_for(operands))
+        self.backend, self.accumulator = plain.backend, plain.accumulator
+        self.array, self.upload = plain.array, plain.upload
+
+    def _step(
+        self, kind: tuple[Any, ...], arrays: tuple[Any, ...], do: Callable[[CudaEngine], Array]
+    ) -> Array:
+        backend = self.backend
+        key = backend, kind, *[array is None or backend.identify(array) for array in arrays]
+        return _replay_or_record(backend, key, arrays, lambda on: do(CudaEngine(on)))
+
+    def run(self, call: Call, first: Array, second: Array, bias: Array, residual: Array, out: Array) -> Array:
+        arrays = first, second, bias, residual, out
+        return self._step(("run", call), arrays, lambda engine: engine.run(call, *arrays))
+
+    def sum_channels(self, dy: Array, dtype: DType, out: Array) -> Array:
+        arrays = dy, None, None, None, out
+        return self._step(("sum", dtype), arrays, lambda engine: engine.sum_channels(dy, dtype, out))
+
+    def convert(self, array: Array, dtype: DType, conjugate: bool = False) -> Array:
+        kind, arrays = ("convert", dtype, conjugate), (array, None, None, None, None)
+        return self._step(kind, arrays, lambda engine: engine.convert(array, dtype, conjugate))
+
+    def activate(self, z: Array, activation: str, dtype: DType) -> Array:
+        kind, arrays = ("activate", activation, dtype), (z, None, None, None, None)
+        return self._step(kind, arrays, lambda engine: engine.activate(z, activation, dtype))
+
+    def activation_gradient(self, dy: Array, z: Array, activation: str) -> Array:
+        kind, arrays = ("slope", activation), (dy, z, None, None, None)
+        return self._step(kind, arrays, lambda engine: engine.activation_gradient(dy, z, activation))

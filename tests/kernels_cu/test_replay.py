@@ -163,3 +163,23 @@ def test_numpy_scalars_with_the_same_bytes_are_not_confused(cuda):
     cuda.conv(x, w, padding=np.int64(0), algorithm="direct")
     with pytest.raises(TypeError, match="padding"):
         cuda.conv(x, w, padding=np.float64(0), algorithm="direct")
+
+
+@pytest.mark.parametrize("view", [np.asarray, channels_last_view])
+def test_a_training_step_is_replayed_on_its_own_arrays(cuda, monkeypatch, view):
+    for seed in range(3):
+        x, residual, dy, w, bias = integers(seed, *[(2, 3, 5)] * 3, (3, 3, 3), 3)
+        options = {"residual": view(residual), "activation": "relu", "padding": 1, "algorithm": "direct"}
+        got, expected = (lib.conv_vjp(view(x), w, bias, **options) for lib in (cuda, refconv))
+        assert np.array_equal(got[0], expected[0])
+        for ours, right in zip(got[1](view(dy)), expected[1](dy), strict=True):
+            assert np.array_equal(ours, right)
+        monkeypatch.setattr(cuda.backend, "bind", None)  # From now on, only a replay can launch.
+
+
+def test_a_replayed_bias_gradient_still_refuses_an_out_that_overlaps(cuda):
+    buffer = cuda.to_device(np.ones(24, np.float32))
+    dy = buffer[:16].reshape(1, 4, 4)
+    assert cuda.to_host(kernels_cu.conv_grad_bias(dy, out=buffer[16:20])).tolist() == [4] * 4
+    with pytest.raises(ValueError, match="out overlaps dy"):
+        kernels_cu.conv_grad_bias(dy, out=buffer[12:16])
