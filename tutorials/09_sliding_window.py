@@ -75,8 +75,9 @@ show_diff(ladder["sliding"].source, ladder["no_barriers"].source, names=("slidin
 show_diff(ladder["no_barriers"].source, ladder["patch"].source, names=("no_barriers", "patch"))
 
 # %%
-# Why not a huge patch? Registers come from a fixed pool, so the more each thread takes, the fewer threads run
-# at once. A GPU needs many, because it hides the wait for one warp's load by running other warps.
+# Why not a huge patch? Blocks run on a GPU's *multiprocessors*, of which an H100 has 132, and each has a
+# fixed pool of registers. So the more each thread takes, the fewer threads run at once. A GPU needs many,
+# because it hides the wait for one warp's load by running other warps.
 #
 # The library's kernel
 # --------------------
@@ -90,9 +91,7 @@ show_diff(ladder["no_barriers"].source, ladder["patch"].source, names=("no_barri
 # Here is its loop. ``writer.slots`` are our three sums, ``values`` is our window, and ``writer.complete``
 # stores the oldest sum and moves the others up. For our layer, ``filters`` and ``kReads`` are both 1.
 
-source = ladder["library"].source
-start = source.index("template <bool kGuarded")
-show_source(source[start : source.index("\n}\n", start) + 2])
+show_source(ladder["library"].excerpt("void walk("))
 
 # %%
 # Check it
