@@ -9,7 +9,6 @@ from tests.cases import ASSERTS, CALLS
 from tests.libraries import has_gpu
 
 PASSES = tuple(CALLS)
-OPS = {**CALLS, "transpose": "conv_transpose"}
 LAYOUTS = ("channels_first", "channels_last")
 H100 = Device("H100", "sm_90", 132, 80 * 2**30)
 SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")

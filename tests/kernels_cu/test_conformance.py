@@ -6,8 +6,8 @@ import pytest
 
 import kernels_cu
 from refconv.testing import check
-from tests.cases import CALLS
-from tests.kernels_cu.passes import LAYOUTS, OPS, SMALL_FEATURES, budget
+from tests.cases import CALLS, OPS
+from tests.kernels_cu.passes import LAYOUTS, SMALL_FEATURES, budget
 from tests.libraries import staggered
 
 

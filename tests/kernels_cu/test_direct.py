@@ -7,12 +7,12 @@ import pytest
 
 from kernels_cu import abi, dispatch, elementwise, reductions
 from refconv import testing
-from tests.cases import DENSE, FLOATING_DTYPES, PASSES, VIEWS, Case, random_array, random_case
+from tests.cases import DENSE, FLOATING_DTYPES, PASSES, VIEWS, IndependentCase, random_array, random_case
 from tests.libraries import staggered
 from tests.peers import assert_identical, scipy_pass
 
 DTYPES = (*FLOATING_DTYPES, "int64")
-LONG_SUM = Case((3, 1, 50, 61), (2, 1, 1, 2), padding=((0, 0), (1, 0)))
+LONG_SUM = IndependentCase((3, 1, 50, 61), (2, 1, 1, 2), padding=((0, 0), (1, 0)))
 
 
 def run_and_verify(cuda, op, case, dtype, **options):
@@ -77,7 +77,9 @@ def test_the_index_type_holds_even_a_broadcast_axis(cuda, channels, index):
 @pytest.mark.parametrize("algorithm", ["auto", "direct"])
 @pytest.mark.parametrize("op", PASSES)
 def test_padding_beyond_32_bits(checked_cuda, op, algorithm):
-    near, far = (Case((1, 2, 3), (2, 2, 2), stride=step, padding=((step, 0),)) for step in (4, 2**33))
+    near, far = (
+        IndependentCase((1, 2, 3), (2, 2, 2), stride=step, padding=((step, 0),)) for step in (4, 2**33)
+    )
     arguments = near.arguments(op, "float32")
     near.verify(op, far.run(checked_cuda, op, *arguments, algorithm=algorithm), *arguments)
 
@@ -90,7 +92,7 @@ def test_a_long_weight_gradient_is_split_over_blocks(checked_cuda, dtype):
 
 @pytest.mark.parametrize("terms", [1, 31, 33, 257, 2049, 4096, 9001])
 def test_split_sums_lose_no_term_and_round_once(checked_cuda, terms):
-    case = Case((1, 1, terms), (2, 1, 1))
+    case = IndependentCase((1, 1, terms), (2, 1, 1))
     dy, x, w_shape = case.arguments("grad_weight", "uint8")
     dy, x = (dy + 1).astype(np.float32), (x + 1).astype(np.float32)
     dw = checked_cuda.conv_grad_weight(dy, x, w_shape, algorithm="direct")

@@ -13,11 +13,11 @@ import kernels_cu
 import refconv
 from kernels_cu import dispatch, replay
 from kernels_cu.runtime import gpu
-from tests.cases import PASSES, Case, random_array
+from tests.cases import PASSES, IndependentCase, random_array
 from tests.libraries import has_gpu, run_python
 
-DEPTHWISE = Case((2, 3, 9, 9), (3, 1, 3, 3), padding=1, groups=3)
-WIDE = Case((2, 64, 6, 6), (64, 64, 3, 3), padding=1, layout="channels_last")
+DEPTHWISE = IndependentCase((2, 3, 9, 9), (3, 1, 3, 3), padding=1, groups=3)
+WIDE = IndependentCase((2, 64, 6, 6), (64, 64, 3, 3), padding=1, layout="channels_last")
 """On Hopper, it is read through tensor maps."""
 
 
@@ -150,7 +150,7 @@ def test_ten_thousand_calls_leak_nothing(monkeypatch):
     pool = cupy.cuda.MemoryPool()
     arrays = {case: list(map(cupy.asarray, arrays_of(case, 0))) for case in (DEPTHWISE, WIDE)}
 
-    def twenty_calls():
+    def every_call():
         for algorithm in dispatch.ALGORITHMS:
             three_passes(kernels_cu, case_for(algorithm), *arrays[case_for(algorithm)], algorithm=algorithm)
         for case, (x, w, dy) in arrays.items():
@@ -158,7 +158,7 @@ def test_ten_thousand_calls_leak_nothing(monkeypatch):
         kernels_cu.conv(x, w, **WIDE.options, out=dy)
 
     with cupy.cuda.using_allocator(pool.malloc):
-        assert_no_leak(twenty_calls, 500, lambda: (pool.used_bytes(), pool.total_bytes()))
+        assert_no_leak(every_call, 500, lambda: (pool.used_bytes(), pool.total_bytes()))
     cupy.cuda.Device().synchronize()
     assert pool.used_bytes() == 0
 

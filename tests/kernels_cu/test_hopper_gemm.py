@@ -17,8 +17,8 @@ from kernels_cu.placement import Placement
 from kernels_cu.runtime.signature import Signature
 from refconv import testing
 from refconv.problem import ConvProblem
-from tests.cases import CALLS
-from tests.kernels_cu.passes import H100, OPS, PASSES, arguments_of, exact_pass, random_problem, run_pass
+from tests.cases import CALLS, OPS
+from tests.kernels_cu.passes import H100, PASSES, arguments_of, exact_pass, random_problem, run_pass
 
 LAYER = (64, 128, 28, 28), (128, 128, 3, 3)
 ARITHMETIC = [("float16", "full"), ("bfloat16", "full"), ("float32", "tf32")]

@@ -19,8 +19,8 @@ from kernels_cu.runtime.emulator import Emulator
 from kernels_cu.runtime.gemm import Gemm, Stored
 from refconv import testing
 from refconv.call import Options, describe
-from tests.cases import ASSERTS
-from tests.kernels_cu.passes import LAYOUTS, OPS, PASSES, SMALL_FEATURES, arguments_of, budget, random_problem
+from tests.cases import ASSERTS, OPS
+from tests.kernels_cu.passes import LAYOUTS, PASSES, SMALL_FEATURES, arguments_of, budget, random_problem
 from tests.libraries import slow, staggered
 
 

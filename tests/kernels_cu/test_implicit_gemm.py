@@ -10,7 +10,7 @@ import kernels_cu
 from kernels_cu import dispatch, replay
 from kernels_cu.algorithms import implicit_gemm
 from refconv import testing
-from tests.cases import Case, misaligned
+from tests.cases import IndependentCase, misaligned
 from tests.kernels_cu.passes import PASSES, exact_pass, random_problem, run_pass
 from tests.libraries import slow
 
@@ -129,7 +129,8 @@ def test_misaligned_arrays_are_packed(cuda, op):
 def test_positions_that_need_64_bits(cuda, op):
     """Taps that only ever meet padding add nothing, however far away they are."""
     near, far = (
-        Case((1, 8, 3, 2, 3), (8, 8, 2, 2, 2), dilation=step, padding=((step, 0),) * 3) for step in (3, 2000)
+        IndependentCase((1, 8, 3, 2, 3), (8, 8, 2, 2, 2), dilation=step, padding=((step, 0),) * 3)
+        for step in (3, 2000)
     )
     arguments = near.arguments(op, "float16")
     near.verify(op, far.run(cuda, op, *arguments, algorithm="implicit_gemm"), *arguments)

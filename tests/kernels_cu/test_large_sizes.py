@@ -8,22 +8,22 @@ import pytest
 import kernels_cu
 import refconv
 from kernels_cu import dispatch
-from tests.cases import PASSES, Case
+from tests.cases import PASSES, IndependentCase
 from tests.kernels_cu.passes import arguments_of
 
 pytestmark = pytest.mark.gpu
 
 MANY = 70_001
 DEPTHWISE = [
-    Case((MANY, 3, 5), (3, 1, 3), padding=1, groups=3),
-    Case((3, MANY, 5), (MANY, 1, 3), padding=1, groups=MANY),
-    Case((3, 3, MANY), (3, 1, 3), padding=1, groups=3),
+    IndependentCase((MANY, 3, 5), (3, 1, 3), padding=1, groups=3),
+    IndependentCase((3, MANY, 5), (MANY, 1, 3), padding=1, groups=MANY),
+    IndependentCase((3, 3, MANY), (3, 1, 3), padding=1, groups=3),
 ]
 DENSE = [
-    Case((MANY, 3, 5), (3, 3, 3), padding=1),
-    Case((2, MANY, 5), (3, MANY, 3), padding=1),
-    Case((2, 3, 5), (MANY, 3, 3), padding=1),
-    Case((2, 3, MANY, 2), (3, 3, 3, 1), padding=(1, 0)),
+    IndependentCase((MANY, 3, 5), (3, 3, 3), padding=1),
+    IndependentCase((2, MANY, 5), (3, MANY, 3), padding=1),
+    IndependentCase((2, 3, 5), (MANY, 3, 3), padding=1),
+    IndependentCase((2, 3, MANY, 2), (3, 3, 3, 1), padding=(1, 0)),
 ]
 ONLY_DEPTHWISE = ("sliding_window", "toeplitz")
 IMAGES = 33_000
@@ -64,7 +64,7 @@ def repeated(cupy, pattern):
 @pytest.mark.parametrize("algorithm", dispatch.ALGORITHMS)
 def test_more_than_2_to_the_31_elements(cuda, cupy, algorithm):
     """The batch repeats three images, so an index that wraps at a power of two reads another one."""
-    case = Case((3, 64, 32, 32), (64, 1, 3, 3), padding=1, groups=64)
+    case = IndependentCase((3, 64, 32, 32), (64, 1, 3, 3), padding=1, groups=64)
     if algorithm in ("im2col", "implicit_gemm"):
         case = replace(case, w_shape=(64, 64, 3, 3), groups=1, layout="channels_last")
     x, w, dy = integer_arrays(case)

@@ -14,7 +14,7 @@ import pytest
 import kernels_cu
 from kernels_cu import dispatch
 from refconv.problem import ConvProblem
-from tests.cases import MODES, PASSES, VIEWS, Case, random_array, random_case
+from tests.cases import MODES, PASSES, VIEWS, IndependentCase, random_array, random_case
 from tests.kernels_cu.passes import LAYOUTS
 
 ARITHMETIC = ("float16", "bfloat16", "float32", "tf32", "float64", "complex64", "complex128", "int64")
@@ -52,7 +52,7 @@ def depthwise_case(rng, family):
     while True:
         channels = 2 * int(rng.integers(1, 6)) + 1
         size = 2 * rng.integers(4, {1: 40, 2: 12, 3: 6}[len(taps)], len(taps)) + 1
-        case = Case(
+        case = IndependentCase(
             x_shape=(int(rng.integers(1, 5)), channels, *size.tolist()),
             w_shape=(channels * (1 + (family % 5 == 0)), 1, *taps),
             stride=stride,
