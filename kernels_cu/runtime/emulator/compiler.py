@@ -44,7 +44,10 @@ _KERNEL_FLAGS = (
 # -Og would compile a fifth faster, but float32 kernels would run at half the speed.
 _FAST_FLAGS = ("-O1", "-fno-math-errno")
 # See engine/hooks.cpp. An optimiser would split vector accesses, and merge or drop others.
-_CHECK_FLAGS = ("-O0", "-gdwarf-4", "-g1", "-fsanitize=thread,alignment,integer-divide-by-zero")
+_CHECK_FLAGS = (
+    *("-O0", "-gdwarf-4", "-g1", "-fsanitize=thread,alignment,integer-divide-by-zero"),
+    "-fno-plt",  # Every access calls the engine, and this saves each call a jump.
+)
 _GCC_CHECK_FLAGS = (
     "-fsanitize=bounds-strict",
     "-fsanitize-coverage=trace-pc",
