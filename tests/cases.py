@@ -128,9 +128,6 @@ class IndependentCase:
         return ASSERTS[op](result, *arguments, **self.options, **options)
 
 
-Case = IndependentCase  # for tests/kernels_cu
-
-
 def random_case(seed, rank=None, depthwise=False, modes=MODES):
     """A small valid problem that may use every option at once."""
     rng = np.random.default_rng(seed)

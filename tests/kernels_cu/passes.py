@@ -9,7 +9,7 @@ from tests.cases import ASSERTS, CALLS
 from tests.libraries import has_gpu
 
 PASSES = tuple(CALLS)
-LAYOUTS = ("channels_first", "channels_last")
+LAYOUTS = refconv.arguments.LAYOUTS
 H100 = Device("H100", "sm_90", 132, 80 * 2**30)
 SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
 _GEOMETRY = ("stride", "padding", "dilation", "groups", "padding_mode", "layout")
@@ -44,11 +44,11 @@ def arguments_of(op, x, w, dy):
     return {"forward": (x, w), "grad_input": (dy, w, x.shape), "grad_weight": (dy, x, w.shape)}[op]
 
 
-def run_pass(cuda, op, x, w, dy, options):
+def run_pass(cuda, op, x, w, dy, options, kernel=None):
     """Run one pass, and assert that the kernel of the options' algorithm computed it rightly."""
     before, arguments = len(cuda.ran), arguments_of(op, x, w, dy)
     result = getattr(cuda, CALLS[op])(*arguments, **options)
-    assert f"{options['algorithm']}_{op}" in cuda.ran[before:]
+    assert (kernel or f"{options['algorithm']}_{op}") in cuda.ran[before:]
     assert not any(name.startswith("direct") for name in cuda.ran[before:])
     ASSERTS[op](result, *arguments, **options)
     return result

@@ -8,8 +8,7 @@ from ml_dtypes import bfloat16
 
 from kernels_cu.bench import precompile
 from kernels_cu.bench.workloads import Case
-from kernels_cu.runtime.backend import Device
-from tests.kernels_cu.passes import PASSES
+from tests.kernels_cu.passes import H100, PASSES
 from tests.libraries import ROOT
 
 
@@ -92,12 +91,11 @@ def test_sizes_on_both_sides_of_a_crossover_share_a_few_kernels(cuda, op, batch)
 
 def test_the_choice_is_near_the_fastest_of_the_recorded_times():
     """The recording has every algorithm's time, so it can price a choice that was made after it."""
-    device = Device("H100", "sm_90", 132, 80 * 2**30)
     ratios = []
     for row in json.loads((ROOT / "docs/results/random/depthwise.json").read_text())["cases"]:
         shapes = tuple(row["x_shape"]), tuple(row["w_shape"])
         case = Case("random", "", row["op"], row["dtype"], *shapes, row["options"])
-        chosen = precompile.plan(case, row["layout"], device).algorithm
+        chosen = precompile.plan(case, row["layout"], H100).algorithm
         ratios.append(row["us"][chosen] / min(row["us"].values()))
     assert np.exp(np.log(ratios).mean()) < 1.03
     assert max(ratios) < 1.5

@@ -7,9 +7,9 @@ import pytest
 
 import kernels_cu
 from kernels_cu import roofline
-from tests.cases import DENSE, DEPTHWISE, PASSES, VIEWS, Case, channels_last_memory, random_case
+from tests.cases import DENSE, DEPTHWISE, PASSES, VIEWS, IndependentCase, channels_last_memory, random_case
 
-LONG_SUM = Case((3, 2, 3000), (1, 2, 1))
+LONG_SUM = IndependentCase((3, 2, 3000), (1, 2, 1))
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_random_problems(dry_cuda, op, dtype):
 @pytest.mark.parametrize("op", PASSES)
 @pytest.mark.parametrize("view", [channels_last_memory, *VIEWS.values()], ids=["channels_last", *VIEWS])
 def test_unusual_memory(dry_cuda, op, view):
-    one_output = Case((2, 3, 3), (3, 1, 3), groups=3)
+    one_output = IndependentCase((2, 3, 3), (3, 1, 3), groups=3)
     for case in (DENSE, DEPTHWISE, LONG_SUM, one_output, replace(DEPTHWISE, layout="channels_last")):
         x, w, _ = case.arrays("float32")
         is_truthful(dry_cuda, op, case, view(x), view(w))

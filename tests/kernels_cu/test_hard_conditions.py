@@ -143,7 +143,7 @@ def assert_no_leak(run, rounds, used_bytes=int):
 
 @pytest.mark.gpu
 def test_ten_thousand_calls_leak_nothing(monkeypatch):
-    """Not with the fixture, which keeps a list of the launches. Pullbacks take the full path every time."""
+    """Not with the fixture, which keeps a list of the launches."""
     import cupy
 
     monkeypatch.setattr(replay, "recordings", {})

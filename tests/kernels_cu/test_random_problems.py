@@ -39,8 +39,9 @@ SAME_ORDER = ("reversed", "sliced", "misaligned", "record_field")
 
 
 def dense_case(rng, seed):
-    """One in three is wide enough for Hopper's kernels."""
+    """One in three is wide enough for Hopper's kernels, and at least one in four suits ``tiled_direct``."""
     case = random_case(seed)
+    case = replace(case, stride=1, dilation=1) if seed % 4 == 1 else case
     ins, outs = (64, 64) if rng.random() < 1 / 3 else (rng.integers(2, 20), rng.integers(1, 20))
     x_shape = case.x_shape[0], case.groups * int(ins), *case.x_shape[2:]
     return replace(case, x_shape=x_shape, w_shape=(case.groups * int(outs), int(ins), *case.w_shape[2:]))
@@ -124,12 +125,13 @@ def check(cuda, arithmetic, op, count):
                 error.add_note(f"problem {index}, {algorithm}: {case}")
                 raise
     assert used >= {"direct", "im2col", "implicit_gemm", "sliding_window"}
+    return used
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("arithmetic", "op"), PARTS)
 def test_random_problems(cuda, arithmetic, op):
-    check(cuda, arithmetic, op, PROBLEMS)
+    assert "tiled_direct" in check(cuda, arithmetic, op, PROBLEMS)
 
 
 @pytest.mark.slow

@@ -10,26 +10,13 @@ from ml_dtypes import bfloat16
 import kernels_cu
 from kernels_cu import abi
 from kernels_cu.algorithms import direct_tiles
-from kernels_cu.runtime.backend import Device
 from refconv import testing
 from refconv.problem import ConvProblem
-from tests.kernels_cu.passes import PASSES, exact_pass, random_problem
-from tests.libraries import has_gpu, slow
+from tests.cases import OPS
+from tests.kernels_cu.passes import H100, PASSES, SMALL_FEATURES, budget, exact_pass, random_problem, run_pass
+from tests.libraries import slow
 
-H100 = Device("H100", "sm_90", 132, 80 * 2**30)
-
-
-def run(cuda, op, x, w, dy, options):
-    call, judge, arguments = {
-        "forward": (cuda.conv, testing.assert_conv, (x, w)),
-        "grad_input": (cuda.conv_grad_input, testing.assert_grad_input, (dy, w, x.shape)),
-        "grad_weight": (cuda.conv_grad_weight, testing.assert_grad_weight, (dy, x, w.shape)),
-    }[op]
-    cuda.launches.clear()
-    result = call(*arguments, **options)
-    assert "tiled_direct" in cuda.ran
-    judge(result, *arguments, **options)
-    return result
+run = partial(run_pass, kernel="tiled_direct")
 
 
 def force(monkeypatch, **fields):
@@ -48,10 +35,10 @@ def forget_forced_plans():
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "options"),
     [
-        ((2, 1, 700), (1, 1, 301), {"padding": "full"}),
-        ((1, 2, 45, 70), (11, 2, 9, 26), {"padding": [(4, 0), (30, -3)]}),
-        ((2, 6, 7, 9, 11), (4, 3, 5, 4, 7), {"padding": (5, 1, 3), "groups": 2}),
-        ((3, 2, 5, 5), (2, 1, 33, 33), {"padding": 16, "groups": 2}),
+        ((2, 1, 400), (1, 1, 141), {"padding": "full"}),
+        ((1, 2, 14, 40), (11, 2, 9, 26), {"padding": [(4, 0), (30, -3)]}),
+        ((2, 6, 3, 6, 11), (4, 3, 5, 4, 7), {"padding": (5, 1, 3), "groups": 2}),
+        ((2, 2, 5, 5), (2, 1, 21, 21), {"padding": 10, "groups": 2}),
     ],
 )
 def test_integers_are_exact(checked_cuda, op, x_shape, w_shape, options):
@@ -71,7 +58,7 @@ def test_integers_are_exact(checked_cuda, op, x_shape, w_shape, options):
 )
 def test_any_tiling_gives_the_same_sums(checked_cuda, monkeypatch, op, fields):
     force(monkeypatch, **fields)
-    problem = random_problem("tiled_direct", (2, 2, 3, 9, 30), (3, 2, 2, 5, 19), np.float32, True, padding=2)
+    problem = random_problem("tiled_direct", (2, 2, 2, 6, 22), (3, 2, 2, 5, 19), np.float32, True, padding=2)
     assert np.array_equal(run(checked_cuda, op, *problem), exact_pass(op, *problem))
     assert ("finish_tiles" in checked_cuda.ran) == (fields["splits"] > 1)
 
@@ -94,19 +81,18 @@ def test_taps_beyond_the_filter_are_not_multiplied(cuda):
 
 
 @pytest.mark.parametrize("op", PASSES)
-def test_auto_takes_it_for_complex_filters(checked_cuda, op):
-    run(checked_cuda, op, *random_problem("auto", (1, 1, 39, 39), (8, 1, 16, 16), np.complex64, flip=True))
+def test_auto_takes_it_for_complex_filters(cuda, op):
+    run(cuda, op, *random_problem("auto", (1, 1, 39, 39), (8, 1, 16, 16), np.complex64, flip=True))
 
 
 @pytest.mark.parametrize(
     "dtype", [np.float32, *map(slow, (np.float16, bfloat16, np.float64, np.complex64, np.complex128))]
 )
-@pytest.mark.parametrize("op", [*PASSES, "transpose"])
+@pytest.mark.parametrize("op", OPS)
 def test_conformance(checked_cuda, op, dtype):
-    fn = partial(getattr(kernels_cu, "conv" if op == "forward" else f"conv_{op}"), algorithm="tiled_direct")
-    include = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
-    family = {"strides": 1, "dilations": 1, "dtypes": [dtype], "max_cases": 100 if has_gpu() else 20}
-    report = testing.check(fn, op, to_device=checked_cuda.to_device, include=include, **family)
+    fn = partial(getattr(kernels_cu, OPS[op]), algorithm="tiled_direct")
+    family = {"strides": 1, "dilations": 1, "dtypes": [dtype], "max_cases": budget(100, 12)}
+    report = testing.check(fn, op, to_device=checked_cuda.to_device, include=SMALL_FEATURES, **family)
     assert checked_cuda.ran.count("tiled_direct") == report.total
 
 

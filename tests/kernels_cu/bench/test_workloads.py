@@ -9,11 +9,9 @@ from kernels_cu.bench import fft, precompile, workloads
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.runtime import nvrtc
-from kernels_cu.runtime.backend import Device
 from refconv.call import PASSES
 from tests.kernels_cu.bench.host import small
-
-H100 = Device("H100", "sm_90", 132, 80 * 2**30)
+from tests.kernels_cu.passes import H100
 
 
 def test_selection():
