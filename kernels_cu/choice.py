@@ -21,7 +21,8 @@ _NARROW_MAP = 56
 def automatic(call: Call, device: Device, channels_last: bool) -> tuple[str, str]:
     """The algorithm, and why."""
     op, problem, dtype = call.op, call.problem, call.promoted
-    can_tile = not tiled_direct.refusal(op, problem, dtype, device)
+    # The tiled kernel takes the last axis eight taps at a time.
+    can_tile = problem.taps[-1] >= 5 and not tiled_direct.refusal(op, problem, dtype, device)
     if not problem.is_depthwise:
         if can_tile and _is_too_narrow_for_a_gemm(call, device):
             return "tiled_direct", "so few channels would leave most of a matrix tile empty"
@@ -33,6 +34,8 @@ def automatic(call: Call, device: Device, channels_last: bool) -> tuple[str, str
         unfit = "the filter's window does not fit a thread's registers"
     if not unfit and problem.in_channels == 1 and problem.group_out_channels >= 8 and _has_many_taps(call):
         unfit = "one channel with a large filter gives it few threads, each with a long sum"
+    if can_tile and _is_a_few_long_signals(call):
+        return "tiled_direct", "so few signals would leave most rows of a tensor core's tile empty"
     if not toeplitz.refusal(op, problem, dtype, device):
         terms = toeplitz.terms_per_mma(op, problem, dtype, call.precision)
         if unfit and terms >= (0.02 if op == "grad_input" else 0.08):
@@ -42,7 +45,7 @@ def automatic(call: Call, device: Device, channels_last: bool) -> tuple[str, str
                 return "implicit_gemm", "the sums are too short to repay transposing the operands"
             return "toeplitz", "the problem is depthwise, with enough taps to repay tensor cores"
     if unfit:
-        name = "tiled_direct" if can_tile and _fills_runs(call) else _last_resort(call, device)
+        name = "tiled_direct" if can_tile else _last_resort(call, device)
         return name, f"sliding_window does not suit: {unfit}"
     if can_tile and _repays_shared_memory(call):
         return "tiled_direct", "the problem is depthwise, with enough taps to repay a tile in shared memory"
@@ -61,25 +64,23 @@ def _is_a_dense_stem(call: Call, device: Device) -> bool:
     return problem.in_channels == 1 and problem.out_channels >= 32 and has_work and on_tensor_cores
 
 
-def _fills_runs(call: Call) -> bool:
-    """``tiled_direct`` takes the last axis eight taps at a time."""
-    return call.problem.taps[-1] >= 5
-
-
 def _is_too_narrow_for_a_gemm(call: Call, device: Device) -> bool:
     problem, taps = call.problem, math.prod(call.problem.taps)
-    channels, filters = problem.w_shape[1], problem.group_out_channels
     if implicit_gemm.uses_tensor_cores(call.promoted, call.precision, device):
-        return _fills_runs(call) and taps >= 49 and max(channels, filters) <= 4
-    return _fills_runs(call) and taps >= 25 and (channels if call.op == "grad_input" else filters) <= 8
+        return taps >= 49 and max(problem.in_channels, problem.out_channels) <= 4
+    results = problem.group_in_channels if call.op == "grad_input" else problem.group_out_channels
+    return taps >= 25 and results <= 8
+
+
+def _is_a_few_long_signals(call: Call) -> bool:
+    problem = call.problem
+    return problem.rank == 1 and problem.batch <= 8 and call.promoted.itemsize > 2 and _has_many_taps(call)
 
 
 def _repays_shared_memory(call: Call) -> bool:
     taps, dtype = call.problem.taps, call.promoted
-    if not _fills_runs(call):
-        return False
     if call.op == "grad_weight":  # A block takes one plane of dw, which must have work for a warp.
-        return math.prod(taps[-2:]) >= 169 or math.prod(taps) >= 1000
+        return (_has_many_taps(call) and math.prod(taps[-2:]) >= 81) or math.prod(taps) >= 1000
     if dtypes.is_complex(dtype):
         return math.prod(taps) >= 49
     return math.prod(taps) >= (_MANY_TAPS if call.op == "grad_input" else 128 if dtype.itemsize == 8 else 300)

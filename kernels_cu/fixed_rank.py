@@ -31,7 +31,7 @@ def conv1d(
 ) -> Array:
     """:func:`conv` in 1D, with the positional order of ``torch.nn.functional.conv1d``."""
     options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation=activation, rank=1)
+    return replay.call("forward", (x, w, bias, residual, out), options, activation, rank=1)
 
 
 def conv2d(
@@ -55,7 +55,7 @@ def conv2d(
 ) -> Array:
     """:func:`conv` in 2D, with the positional order of ``torch.nn.functional.conv2d``."""
     options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation=activation, rank=2)
+    return replay.call("forward", (x, w, bias, residual, out), options, activation, rank=2)
 
 
 def conv3d(
@@ -79,7 +79,7 @@ def conv3d(
 ) -> Array:
     """:func:`conv` in 3D, with the positional order of ``torch.nn.functional.conv3d``."""
     options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation=activation, rank=3)
+    return replay.call("forward", (x, w, bias, residual, out), options, activation, rank=3)
 
 
 def conv_transpose1d(

@@ -45,7 +45,7 @@ def conv(
         out: An array to write into, with the result's shape and dtype, apart from every operand.
     """
     options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation=activation)
+    return replay.call("forward", (x, w, bias, residual, out), options, activation)
 
 
 def conv_grad_input(

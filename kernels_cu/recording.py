@@ -1,13 +1,15 @@
 """Note the allocations and launches of one call, so that they can be repeated on other arrays.
 
 A kernel sees only an address. So a recording names each array argument by its *place*: the call's own
-arrays come first, then the allocations, then the views of these that start at another address.
+arrays come first, then the allocations, then the views of these that start at another address. The
+other arguments are constants, and take the places after those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from kernels_cu.runtime.backend import Backend, Run
@@ -18,13 +20,6 @@ from refconv.dtypes import Array, DType
 
 OUT = 4
 """The place of ``out``, after the two operands, the bias and the residual."""
-
-
-class _Step(NamedTuple):
-    run: Run
-    arguments: list[Any]
-    links: tuple[tuple[int, int], ...]
-    """For each array argument, its position and its place."""
 
 
 class _View(NamedTuple):
@@ -38,7 +33,9 @@ class _View(NamedTuple):
 class Recording:
     allocations: tuple[tuple[Shape, DType], ...]
     views: tuple[_View, ...]
-    steps: tuple[_Step, ...]
+    constants: tuple[Any, ...]
+    steps: tuple[tuple[Run, Callable[[list[Any]], Sequence[Any]]], ...]
+    """Each launch, and what picks its arguments from their places."""
     result: int
     """Its place."""
     clashes: tuple[tuple[int, int, int], ...]
@@ -55,11 +52,9 @@ class Recording:
             arrays.append(backend.empty(shape, dtype))
         for place, offset, shape, strides in self.views:
             arrays.append(backend.view(arrays[place], offset, shape, strides))
-        for run, recorded, links in self.steps:
-            arguments = recorded.copy()
-            for position, place in links:
-                arguments[position] = arrays[place]
-            run(arguments)
+        arrays += self.constants
+        for run, pick in self.steps:
+            run(pick(arrays))
         return arrays[self.result]
 
 
@@ -119,17 +114,21 @@ class Recorder:
             view = _View(place, offset, array.shape, array.strides)
             return views.setdefault(view, len(arrays) + len(views))
 
-        steps = []
-        for run, bound, arguments in self._launches:
-            links = []
-            for position, argument in enumerate(arguments):
-                if isinstance(argument, backend.array_type):
-                    links.append((position, place_of(argument)))
-                    bound[position] = None  # A recording must not keep arrays alive.
-            steps.append(_Step(run, bound, tuple(links)))
+        constants: list[Any] = []
+
+        def argument_place(argument: Any, bound: Any) -> int:
+            if isinstance(argument, backend.array_type):
+                return place_of(argument)
+            constants.insert(0, bound)  # Counted from the end, as the number of views is not known yet.
+            return -len(constants)
+
+        steps = tuple(
+            (run, itemgetter(*map(argument_place, arguments, bound)))
+            for run, bound, arguments in self._launches
+        )
         result_place = place_of(result, needs_axes=True)
         allocations = tuple((array.shape, array.dtype) for array in self._allocations)
-        return Recording(allocations, tuple(views), tuple(steps), result_place, _clashes(given))
+        return Recording(allocations, tuple(views), tuple(constants), steps, result_place, _clashes(given))
 
 
 def _clashes(given: Sequence[Array]) -> tuple[tuple[int, int, int], ...]:

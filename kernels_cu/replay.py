@@ -66,15 +66,24 @@ def _key(backend: Backend, settings: tuple[Any, ...], arrays: Sequence[Any]) -> 
     op, options, activation, output_padding, rank, shape = settings
     stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision = options
     first, second, bias, residual, out = arrays
+    identify = backend.identify
+    numbers = marshal.dumps((stride, padding, dilation, groups, flip, output_padding, shape), _BY_VALUE)
     return (
         backend,
-        (op, padding_mode, layout, algorithm, dtype, precision, activation, rank),
-        marshal.dumps((stride, padding, dilation, groups, flip, output_padding, shape), _BY_VALUE),
-        backend.identify(first),
-        backend.identify(second),
-        bias is None or backend.identify(bias),
-        residual is None or backend.identify(residual),
-        out is None or backend.identify(out),
+        op,
+        padding_mode,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation,
+        rank,
+        numbers,
+        identify(first),
+        identify(second),
+        bias is None or identify(bias),
+        residual is None or identify(residual),
+        out is None or identify(out),
     )
 
 

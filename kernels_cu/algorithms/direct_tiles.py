@@ -24,8 +24,11 @@ _SHARED_BYTES = 48 * 1024
 _SLOT_GAP = 16
 _CONFLICTING_LANES = 8
 """16-byte loads are served to this many lanes at a time."""
-_WARPS_PER_MULTIPROCESSOR = 96
-"""Sums are split until there are this many, which lets blocks of unequal work even out."""
+_BUSY_WARPS, _EVEN_WARPS = 16, 96
+"""For each multiprocessor. Sums are split until there are enough to keep it busy, and long sums until
+there are enough for blocks of unequal work to even out."""
+_TERMS_PER_SPLIT = 200
+"""In a long sum. Fewer would not repay writing and reading the split."""
 _LEAST_TAPS = 32
 """A smaller sheet would not repay its loads."""
 
@@ -153,22 +156,24 @@ def _fitting(correlation: Correlation, itemsize: int) -> Iterator[Tiling]:
         yield tiling
 
 
-def _split(tiling: Tiling, warps: int) -> Tiling:
-    """Share each tile among enough blocks to make ``warps`` warps. For half of that, sheets may shrink."""
-    wanted = max(warps * abi.WARP // (tiling.tiles * tiling.threads), 1)
-    while 4 * tiling.sheets <= wanted and tiling.sheet_rows * tiling.sheet_runs * RUN >= 2 * _LEAST_TAPS:
+def _split(tiling: Tiling, multiprocessors: int) -> Tiling:
+    """Share each tile's sheets among several blocks. To keep the GPU busy, the sheets may shrink."""
+    warps, correlation = tiling.tiles * tiling.threads // abi.WARP, tiling.correlation
+    busy, even = (multiprocessors * wanted // warps for wanted in (_BUSY_WARPS, _EVEN_WARPS))
+    while 2 * tiling.sheets <= busy and tiling.sheet_rows * tiling.sheet_runs * RUN >= 2 * _LEAST_TAPS:
         tiling = _halve_sheet(tiling)
-    return replace(tiling, splits=even_part(tiling.sheets, wanted))
+    repaid = math.prod(correlation.taps) * correlation.terms // _TERMS_PER_SPLIT
+    return replace(tiling, splits=even_part(tiling.sheets, max(busy, min(even, repaid), 1)))
 
 
 @lru_cache(maxsize=1024)
 def choose(correlation: Correlation, itemsize: int, device: Device) -> Tiling:
     cheapest = min(_fitting(correlation, itemsize), key=lambda tiling: tiling.cost)
-    return _split(cheapest, device.multiprocessors * _WARPS_PER_MULTIPROCESSOR)
+    return _split(cheapest, device.multiprocessors)
 
 
 def candidates(correlation: Correlation, itemsize: int, device: Device) -> list[Tiling]:
-    """For a sweep."""
-    warps = (device.multiprocessors * _WARPS_PER_MULTIPROCESSOR * quarters // 4 for quarters in (1, 2, 4, 8))
-    pairs = itertools.product(_fitting(correlation, itemsize), warps)
+    """For a sweep: each tile, split as if the GPU were smaller or larger."""
+    sizes = (ceil_div(device.multiprocessors * quarters, 4) for quarters in (1, 2, 4, 8))
+    pairs = itertools.product(_fitting(correlation, itemsize), sizes)
     return list(dict.fromkeys(itertools.starmap(_split, pairs)))

@@ -239,7 +239,7 @@ __device__ __forceinline__ void store(Out* result, Accumulator<T> sum, Place at,
 
 // Block (tile, split). `partials` is (split, tile, kRun, thread), so that a warp's stores fall together.
 template <typename T, typename Out>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) <= 8 ? 3 : 1)
+__global__ void __launch_bounds__(kMaxThreads)
     tiled_direct(const T* __restrict__ source, const T* __restrict__ taps, Accumulator<T>* partials,
                  Out* result, const void* bias, const void* residual, EpilogueFlags flags, Arrays a,
                  Tiling t) {

@@ -33,7 +33,7 @@ SHARED_KIB = {
 }
 """The most shared memory that one block can ask for."""
 
-Run = Callable[[list[Any]], None]
+Run = Callable[[Sequence[Any]], None]
 
 
 class Device(NamedTuple):
@@ -67,6 +67,8 @@ class Backend(ABC):
 
     array_type: type[Any]
     device: Device
+    empty: Callable[[tuple[int, ...], np.dtype[Any]], Array]
+    """Makes a C-contiguous array of a shape and a dtype, which starts on a 256-byte boundary."""
 
     @abstractmethod
     def array(self, name: str, value: Any) -> Array:
@@ -79,10 +81,6 @@ class Backend(ABC):
     @abstractmethod
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
         """A host array as this backend's array."""
-
-    @abstractmethod
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """A C-contiguous array that starts on a 256-byte boundary."""
 
     @abstractmethod
     def view(self, array: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections.abc import Hashable, Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,11 +92,11 @@ class Gpu(Backend):
     def __init__(self, number: int) -> None:
         self._cupy = _cupy()
         self._number = number
-        self._current_number = self._cupy.cuda.runtime.getDevice
         self._loaded: dict[Kernel, _Loaded] = {}
         self._loading = threading.Lock()
         self._tensor_map = lru_cache(4096)(self._encode)  # A memory pool hands out the same addresses again.
         self.array_type = self._cupy.ndarray
+        self.empty = self._while_current(self.array_type)
         _array_types.add(self.array_type)
         properties = self._cupy.cuda.runtime.getDeviceProperties(number)
         name, capability = properties["name"].decode(), properties["major"] * 10 + properties["minor"]
@@ -133,11 +133,20 @@ class Gpu(Backend):
         with self._cupy.cuda.Device(self._number):
             return self._cupy.asarray(array)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        if self._current_number() == self._number:
-            return self.array_type(shape, dtype)
-        with self._cupy.cuda.Device(self._number):
-            return self.array_type(shape, dtype)
+    def _while_current(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """``function``, run with this GPU current. A process's only GPU always is, which saves host time."""
+        cuda, number = self._cupy.cuda, self._number
+        if cuda.runtime.getDeviceCount() == 1:
+            return function
+        current_number = cuda.runtime.getDevice
+
+        def switching(*arguments: Any) -> Any:
+            if current_number() == number:
+                return function(*arguments)
+            with cuda.Device(number):
+                return function(*arguments)
+
+        return switching
 
     def view(self, array: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         return self.array_type(shape, array.dtype, array.data + offset, strides)
@@ -169,21 +178,15 @@ class Gpu(Backend):
             with self._loading, self._cupy.cuda.Device(self._number) as device:
                 device.use()  # The driver needs a context, which a new thread does not have yet.
                 raw.max_dynamic_shared_size_bytes = max(raw.max_dynamic_shared_size_bytes, shared_bytes)
-        number, current_number = self._number, self._current_number
-
-        def run(values: list[Any]) -> None:
-            if current_number() == number:
-                function(grid, block, values, shared_bytes)
-            else:
-                with self._cupy.cuda.Device(number):
-                    function(grid, block, values, shared_bytes)
-
+        run = self._while_current(
+            partial(function, grid, block, **({"shared_mem": shared_bytes} if shared_bytes else {}))
+        )
         if not layouts:
             return run, bound
 
-        def run_with_maps(values: list[Any]) -> None:
+        def run_with_maps(values: Sequence[Any]) -> None:
             maps = [pair[1] for pair in self._tensor_maps(layouts, values)]
-            run(maps + values[len(maps) :])
+            run([*maps, *values[len(maps) :]])
 
         return run_with_maps, [*arguments[: len(maps)], *bound[len(maps) :]]
 
@@ -203,7 +206,7 @@ class Gpu(Backend):
     def bind_gemm(self, gemm: Gemm) -> Run:
         cuda, handle = self._cupy.cuda, self._cublas
 
-        def run(arrays: list[Any]) -> None:
+        def run(arrays: Sequence[Any]) -> None:
             with cuda.Device(self._number):
                 # CuPy's pool gives freed memory only to later work on the same stream.
                 scratch = cuda.alloc(cublas.SCRATCH_BYTES)

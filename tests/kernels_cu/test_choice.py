@@ -27,6 +27,7 @@ from tests.libraries import ROOT
         ((31, 31), np.float16, {"stride": 2}, "grad_input", "toeplitz"),
         ((31,), np.float16, {}, "forward", "sliding_window"),
         ((127,), np.float16, {}, "forward", "toeplitz"),
+        ((127,), np.float32, {}, "forward", "tiled_direct"),
     ],
 )
 def test_depthwise_filters(cuda, taps, dtype, options, op, expected):
@@ -59,6 +60,8 @@ TILED = "tiled_direct"
         (1, (1, 1, 1023), np.float32, {}, [TILED] * 3),
         (32, (32, 1, 7, 7, 7), np.float16, {}, [TILED, TILED, "sliding_window"]),
         (32, (32, 1, 5, 5, 5), np.float16, {}, ["sliding_window", TILED, "sliding_window"]),
+        (32, (32, 1, 9, 9, 9), np.float32, {}, [TILED] * 3),
+        (32, (32, 4, 7, 7), np.float16, {}, ["implicit_gemm"] * 3),
         (3, (3, 3, 9, 9), np.float16, {}, [TILED] * 3),
         (32, (3, 32, 9, 9), np.float32, {}, [TILED, "implicit_gemm", TILED]),
         (32, (3, 32, 9, 9), np.float16, {}, ["implicit_gemm"] * 3),

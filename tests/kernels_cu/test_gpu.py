@@ -71,3 +71,15 @@ def test_a_video_layer_at_full_size(cuda, cupy, dtype, stride):
     testing.assert_conv(y, x, w, sample=200, **options)
     testing.assert_grad_input(gradients.x, dy, w, x.shape, sample=200, **options)
     testing.assert_grad_weight(gradients.w, dy, x, w.shape, sample=8, **options)
+
+
+def test_a_gpu_that_may_not_be_current_is_made_so(cupy, monkeypatch):
+    """One GPU is enough: the runtime only claims to have another, and to be using it."""
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 2)
+    number = cupy.cuda.Device().id
+    for claimed in (number, number + 1):
+        monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda claimed=claimed: claimed)
+        backend = gpu.Gpu(number)
+        monkeypatch.setattr(gpu, "_gpu", lambda _, backend=backend: backend)
+        x, w = cupy.asarray(np.float32([[1], [2]])), cupy.asarray(np.float32([[[3], [4]]]))
+        assert [kernels_cu.conv(x, w, algorithm="direct").get().item() for _ in range(2)] == [11, 11]

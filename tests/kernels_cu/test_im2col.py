@@ -302,9 +302,11 @@ def test_a_warm_call_can_be_captured_from_the_current_stream(op):
         call = partial(getattr(kernels_cu, OPS[op]), *arguments, out=out, **options)
         call()
         out.fill(0)
-        stream.begin_capture()  # which refuses any synchronisation
-        call()
-        graph = stream.end_capture()
+        pool = cupy.cuda.MemoryPool()  # It keeps the workspaces that the graph goes on using.
+        with cupy.cuda.using_allocator(pool.malloc):
+            stream.begin_capture()  # which refuses any synchronisation
+            call()
+            graph = stream.end_capture()
         assert not out.get().any()
         graph.launch(stream)
         assert np.array_equal(out.get(), expected)

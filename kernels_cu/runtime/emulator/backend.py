@@ -99,7 +99,7 @@ class Emulator(Backend):
         wide = RESULT_DTYPES[gemm.dtype]
         stored, types = (gemm.a, gemm.b, gemm.c), (gemm.dtype, gemm.dtype, wide)
 
-        def run(arrays: list[Any]) -> None:
+        def run(arrays: Sequence[Any]) -> None:
             a, b, c = map(_matrices, "abc", arrays, stored, gemm.shapes, types)
             with np.errstate(all="ignore"):
                 # Not matmul: a BLAS may skip a zero factor, and so lose the NaN of 0 * Inf.
