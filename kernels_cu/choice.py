@@ -88,8 +88,8 @@ def _repays_shared_memory(call: Call) -> bool:
 
 def _is_a_short_weight_gradient(call: Call, device: Device) -> bool:
     problem = call.problem
-    is_short = call.op == "grad_weight" and problem.batch * math.prod(problem.out_size) <= 512
-    return is_short and _merges_well(call, device)
+    is_short = call.op == "grad_weight" and problem.batch <= 4 and problem.size[-1] <= 16
+    return is_short and not _has_many_taps(call) and _merges_well(call, device)
 
 
 def _merges_well(call: Call, device: Device) -> bool:

@@ -144,7 +144,8 @@ def plan(call: Call, device: Device, *given: Placement | None) -> Plan:
         stand_in(given[4], result, addend_dtype(given[4]), strided, False, channels_last),
     )
     placed = [Placement.dense(*copy[:3]) if copy else array for copy, array in zip(copies, given)]
-    task = Task(op, problem, *placed, call.activation, device, channels_last, call.precision)  # type: ignore[arg-type, call-arg]
+    rest = call.activation, device, channels_last, call.precision, any(copies)
+    task = Task(op, problem, *placed, *rest)  # type: ignore[arg-type, call-arg]
     schedule = algorithm.schedule(task) if problem.batch else _for_empty_batch(task)
     return Plan(name, reason, schedule, copies if any(copies) else None, task)
 

@@ -43,6 +43,8 @@ class Task:
     device: Device
     channels_last: bool
     precision: str = "full"
+    has_copies: bool = False
+    """Whether some of these arrays are copies, whose kernels count among the call's compilations."""
 
     @property
     def dtype(self) -> DType:

@@ -56,7 +56,7 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
     counts = row, correlation.images * rows * columns // 8, problem.out_channels * math.prod(problem.taps)
     if rows >= _MAX_ROWS or max(counts) >= abi.INT_LIMIT:
         return "it is too large for the kernel's 32-bit indices"
-    work = Work(correlation, op == "grad_weight", _parts(dtype, "full"), 1, device)
+    work = Work(correlation, op == "grad_weight", _parts(dtype, "full"), 1, device, has_copies=True)
     blocks = correlation.diagonals * (work.steps_per_warp if work.for_weights else 1)
     if blocks > _MAX_BLOCKS or next(tiles.candidates(work), None) is None:
         return f"a filter that spans {problem.span} does not fit a block on {device.arch}"
@@ -74,7 +74,8 @@ def work_of(task: Task) -> Work:
     problem = task.problem
     channels = problem.in_channels if task.op == "grad_input" else problem.out_channels
     parts = _parts(task.dtype, task.precision)
-    return Work(Correlation.of(task.op, problem), task.op == "grad_weight", parts, channels, task.device)
+    correlation = Correlation.of(task.op, problem)
+    return Work(correlation, task.op == "grad_weight", parts, channels, task.device, task.has_copies)
 
 
 def _split_limit(task: Task, work: Work) -> int:

@@ -14,7 +14,8 @@ from kernels_cu.runtime.backend import Device
 
 MAX_WARPS = 8
 
-# These are compiled in, so a filter has at most eight kernels for each pass, whatever the sizes of its maps.
+# These are compiled in. With the kernels for a split sum and a transpose, which `Work.widths` makes room for,
+# a filter has at most eight for each pass, whatever the sizes of its maps.
 _WHOLE_WIDTHS = (2, 4, 7, 8, 14)
 _JOB_WIDTHS = (10, 13, 16)
 
@@ -67,6 +68,12 @@ class Work:
     parts: int
     channels: int
     device: Device
+    has_copies: bool = False
+
+    def widths(self, choices: tuple[int, ...]) -> list[int]:
+        """Without those whose neighbours are nearly as fast, if the pass needs other kernels too."""
+        left_out = (10,) * self.for_weights + (7,) * self.has_copies
+        return [units for units in choices if units not in left_out]
 
     @cached_property
     def steps_per_warp(self) -> int:
@@ -186,23 +193,24 @@ class Tiling:
         return min({min(ceil_div(self.tiles, length), most) for length in lengths} | {1}, key=self.cycles)
 
 
-def _bands(correlation: Correlation) -> Iterator[tuple[Band, int]]:
+def _bands(work: Work) -> Iterator[tuple[Band, int]]:
     """Each band that is worth trying, and how many jobs of it lie side by side."""
-    columns = correlation.columns
+    correlation, columns = work.correlation, work.correlation.columns
     needed = ceil_div(max(columns.source.extent, columns.result.extent), UNIT_COLUMNS)
     if needed <= _WHOLE_WIDTHS[-1] and 0 <= columns.low < columns.filter.extent:
-        yield Band.whole_width(correlation, min(units for units in _WHOLE_WIDTHS if units >= needed)), 1
+        wide_enough = (units for units in work.widths(_WHOLE_WIDTHS) if units >= needed)
+        yield Band.whole_width(correlation, min(wide_enough)), 1
         if needed <= 8 or correlation.diagonals <= 3:  # Other widths would gain too little for their kernels.
             return
-    for outputs in _JOB_WIDTHS:
+    for outputs in work.widths(_JOB_WIDTHS):
         for across in range(1, min(ceil_div(correlation.result_units, outputs), 4) + 1):
             yield Band.with_halo(correlation, outputs), across
 
 
-def _shapes(correlation: Correlation) -> Iterator[tuple[Band, int, int, int]]:
+def _shapes(work: Work) -> Iterator[tuple[Band, int, int, int]]:
     """The fields of a :class:`Tiling`."""
-    height = correlation.result_pairs
-    for (band, across), jobs in itertools.product(_bands(correlation), (1, 2, 4, MAX_WARPS)):
+    correlation, height = work.correlation, work.correlation.result_pairs
+    for (band, across), jobs in itertools.product(_bands(work), (1, 2, 4, MAX_WARPS)):
         lines = jobs // across * STRIP_LINES
         # One image, whole images, or a few rows of several, which lets a strip skip more padding.
         for wanted in (1, lines // height, *((2, 4, 8, 16) if height <= 64 else ())):
@@ -213,7 +221,7 @@ def _shapes(correlation: Correlation) -> Iterator[tuple[Band, int, int, int]]:
 def candidates(work: Work) -> Iterator[Tiling]:
     """The tiles that fit in shared memory."""
     found = False
-    for shape in dict.fromkeys(_shapes(work.correlation)):
+    for shape in dict.fromkeys(_shapes(work)):
         if (tiling := Tiling(work, *shape)).shared_bytes <= work.device.shared_bytes:
             found = True
             yield tiling

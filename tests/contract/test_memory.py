@@ -123,16 +123,6 @@ def test_a_result_larger_than_memory_is_refused_with_its_size(lib, call):
         call(lib, np.ones((1, 2, 2, 2)), np.ones((2, 2, 1, 1)))
 
 
-@pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_a_hundred_image_sizes_need_at_most_eight_kernels(cuda, op, dtype):
-    w, kernels = np.ones((4, 1, 3, 3), dtype), set()
-    for size in range(3, 103):
-        explanation = cuda.explain(np.ones((2, 4, size + 1, size), dtype), w, op, padding=1, groups=4)
-        kernels.update(launch.kernel for launch in explanation.launches)
-    assert len(kernels) <= 8
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", [DENSE, DEPTHWISE], ids=["dense", "depthwise"])
 def test_a_warm_call_queues_on_the_current_stream_and_never_synchronises(case):

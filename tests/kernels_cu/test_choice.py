@@ -8,8 +8,8 @@ from ml_dtypes import bfloat16
 
 from kernels_cu.bench import precompile
 from kernels_cu.bench.workloads import Case
-from tests.kernels_cu.passes import H100, PASSES
-from tests.libraries import ROOT
+from tests.kernels_cu.passes import H100, LAYOUTS, PASSES
+from tests.libraries import ROOT, staggered
 
 
 @pytest.mark.parametrize(
@@ -83,13 +83,30 @@ def test_a_short_channels_last_weight_gradient_is_not_transposed(cuda, batch, ex
     assert plan.algorithm == expected
 
 
-@pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize("batch", [1, 16])
-def test_sizes_on_both_sides_of_a_crossover_share_a_few_kernels(cuda, op, batch):
-    w = np.zeros((2, 1, 7, 7), np.float16)
-    images = (np.zeros((batch, 2, size, size), np.float16) for size in range(4, 104))
-    plans = [cuda.explain(x, w, op, groups=2, padding=3) for x in images]
-    assert len({plan.launches[0].kernel for plan in plans}) <= 8
+@staggered(
+    3,
+    op=PASSES,
+    layout=LAYOUTS,
+    family=[
+        ("float16", 2, (32, 1, 3, 3)),
+        ("float32", 16, (32, 1, 3, 3)),
+        ("float16", 1, (32, 1, 5, 5)),
+        ("float16", 16, (32, 1, 7, 7)),
+        ("float16", 2, (32, 1, 9, 9)),
+        ("float16", 8, (32, 1, 9, 9)),
+        ("float32", 2, (32, 1, 13, 13)),
+        ("float16", 4, (32, 1, 31, 31)),
+        ("complex64", 1, (32, 1, 15, 15)),
+        ("float16", 8, (64, 32, 3, 3)),
+    ],
+)
+def test_a_hundred_image_sizes_need_at_most_eight_kernels(op, layout, family):
+    """Transposes and the sums of splits included."""
+    dtype, batch, w_shape = family
+    geometry = {"groups": 32 // w_shape[1], "padding": w_shape[-1] // 2}
+    x_shapes = ((batch, 32, 1 + 7 * width % 90, width) for width in range(3, 303, 3))
+    cases = (Case("", "", op, dtype, x_shape, w_shape, geometry) for x_shape in x_shapes)
+    assert len({kernel for case in cases for kernel in precompile.kernels_of(case, layout, H100)}) <= 8
 
 
 def test_the_choice_is_near_the_fastest_of_the_recorded_times():

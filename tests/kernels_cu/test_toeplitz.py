@@ -163,16 +163,6 @@ def test_one_large_image_fills_the_gpu(op):
     assert splits * tiling.warps >= 4 * H100.multiprocessors
 
 
-@pytest.mark.parametrize("op", PASSES)
-def test_a_hundred_image_sizes_share_a_few_kernels(cuda, op):
-    w, kernels = np.zeros((2, 1, 31, 31), np.float16), set()
-    for width in range(3, 303, 3):
-        plan = cuda.explain(np.zeros((4, 2, 1 + width % 50, width), np.float16), w, op, groups=2, padding=15)
-        assert plan.algorithm == "toeplitz"
-        kernels.add(plan.launches[0].kernel)
-    assert len(kernels) <= 8
-
-
 @pytest.mark.parametrize(
     ("arch", "w_shape", "dtype", "reason"),
     [
