@@ -118,4 +118,4 @@ def test_the_choice_is_near_the_fastest_of_the_recorded_times():
         chosen = precompile.plan(case, row["layout"], H100).algorithm
         ratios.append(row["us"][chosen] / min(row["us"].values()))
     assert np.exp(np.log(ratios).mean()) < 1.03
-    assert max(ratios) < 1.5
+    assert max(ratios) < 1.3
