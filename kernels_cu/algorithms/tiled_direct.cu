@@ -1,8 +1,8 @@
 // Direct convolution for large filters on few channels, with no tensor cores. With stride 1, all three
 // passes are one correlation, and the host says which array plays which part:
 //
-//     result[image, filter, o] = sum over term, t of  source[image, term, o + t - low] * taps[filter, term,
-//     t]
+//     result[image, filter, o] = sum over term, t of
+//         source[image, term, o + t - low] * taps[filter, term, t]
 //
 // A block owns a *tile* of one plane of the result, for a few filters. It works through *sheets*: each is
 // a rectangle of taps of one term and one plane, and goes to shared memory with the source that it meets.
