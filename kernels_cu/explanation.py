@@ -159,6 +159,4 @@ def _new_result(call: Call, first: Placement, device: Device) -> Placement:
 
 
 def _as_weight(call: Call, array: Placement) -> Placement:
-    """``flip`` is a view with the taps reversed."""
-    sign = -1 if call.flip else 1
-    return array._replace(strides=(*array.strides[:2], *(sign * step for step in array.strides[2:])))
+    return array.flipped(call.problem.w_shape) if call.flip else array

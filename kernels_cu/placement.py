@@ -32,6 +32,12 @@ class Placement(NamedTuple):
             strides[axis], step = step, step * max(shape[axis], 1)
         return cls(dtype, tuple(strides))
 
+    def flipped(self, shape: Shape) -> Placement:
+        """That of the view with every spatial axis reversed, which ``flip`` takes of a weight."""
+        steps = self.strides[2:]
+        last = self.offset + sum((size - 1) * step for size, step in zip(shape[2:], steps))
+        return Placement(self.dtype, (*self.strides[:2], *(-step for step in steps)), last % VECTOR_BYTES)
+
     def is_aligned(self, shape: Shape) -> bool:
         """Whether every element's address is a multiple of its size, as a GPU needs."""
         steps = (stride for size, stride in zip(shape, self.strides) if size > 1)

@@ -134,7 +134,7 @@ def gradient(
     """``conv_grad_input``, where ``other`` is w, and ``conv_grad_weight``, where it is x."""
     dy, other, _, _ = operands(engine, op, dy, other)
     call = describe(op, dy, other, options, result_shape=shape)
-    return engine.run(call, dy, _conjugate(engine, other), None, None, out)
+    return engine.run(call, dy, conjugate(engine, other), None, None, out)
 
 
 def bias_gradient(engine: Engine, dy: Any, layout: Any, dtype: Any, out: Any = None) -> Array:
@@ -180,7 +180,7 @@ class _Pullback:
         engine, call = self.engine, self.call
         dy = self._checked(dy)
         dz = dy if call.activation is None else engine.activation_gradient(dy, self.z, call.activation)
-        x, w = _conjugate(engine, self.x), _conjugate(engine, self.w)
+        x, w = conjugate(engine, self.x), conjugate(engine, self.w)
 
         # Transposing swaps the roles of x and y.
         dx_pass = ("grad_input" if call.op == "forward" else "forward", dz, w)
@@ -219,5 +219,6 @@ class _Pullback:
         return self.engine.run(call, first, second, None, None, None)
 
 
-def _conjugate(engine: Engine, array: Array) -> Array:
+def conjugate(engine: Engine, array: Array) -> Array:
+    """A gradient pass takes the conjugate of its second operand. A real array is returned as it is."""
     return engine.convert(array, array.dtype, conjugate=True) if dtypes.is_complex(array.dtype) else array

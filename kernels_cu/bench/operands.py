@@ -17,6 +17,7 @@ from kernels_cu.bench.passes import CALLS
 from kernels_cu.bench.workloads import Case
 from kernels_cu.dispatch import Plan
 from kernels_cu.engine import CudaEngine
+from refconv import core
 from refconv.arguments import Shape
 from refconv.dtypes import Array
 
@@ -82,8 +83,13 @@ class Operands:
     def call_on(self, backend: Any, plan: Plan | None) -> Callable[[], Array]:
         first, second, *_ = self.arguments
         bias, residual = map(self.arrays.get, ("bias", "residual"))
-        call = self.case.described(self.layout)
-        return partial(CudaEngine(backend).run, call, first, second, bias, residual, None, plan)
+        call, engine = self.case.described(self.layout), CudaEngine(backend)
+
+        def run() -> Array:
+            other = second if call.op == "forward" else core.conjugate(engine, second)
+            return engine.run(call, first, other, bias, residual, None, plan)
+
+        return run
 
 
 @cache

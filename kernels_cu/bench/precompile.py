@@ -26,16 +26,16 @@ _MAX_PROCESSES = 16
 
 def plan(case: Case, layout: str, device: Device) -> dispatch.Plan:
     """What the public call does with the case's arrays, found without making them."""
-    dtype = np.dtype(case.dtype)
+    dtype, last = np.dtype(case.dtype), layout == "channels_last"
+    placements = {
+        name: Placement.dense(case.shape(name), dtype, last and name != "bias")
+        for name in (*case.operand_names, "result")
+    }
+    if case.flip:
+        weight = "result" if case.op == "grad_weight" else "w"
+        placements[weight] = placements[weight].flipped(case.w_shape)
     names = [*case.operand_names[:2], "result", "bias", "residual"]
-    present = {*case.operand_names, "result"}
-    placements = (
-        Placement.dense(case.shape(name), dtype, layout == "channels_last" and name != "bias")
-        if name in present
-        else None
-        for name in names
-    )
-    return dispatch.plan(case.described(layout), device, *placements)
+    return dispatch.plan(case.described(layout), device, *map(placements.get, names))
 
 
 def kernels_of(case: Case, layout: str, device: Device, given: dispatch.Plan | None = None) -> list[Kernel]:

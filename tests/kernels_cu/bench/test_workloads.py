@@ -69,6 +69,25 @@ def test_the_plan_is_that_of_the_real_call(op, layout, monkeypatch):
     assert precompile.kernels_of(small(op), layout, backend.device) == [launch.kernel for launch in launches]
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize(
+    ("dtype", "geometry"),
+    [
+        ("float32", {"flip": True}),
+        ("complex64", {}),
+        ("complex64", {"flip": True, "padding": 2, "padding_mode": "reflect"}),
+    ],
+)
+@pytest.mark.parametrize("algorithm", ["direct", "tiled_direct"])
+def test_a_planned_call_gives_the_public_calls_bits(algorithm, dtype, geometry, op, layout):
+    case = Case("small", "odd", op, dtype, (1, 2, 6, 9), (3, 2, 3, 4), geometry, algorithm=algorithm)
+    with kernels_cu.emulate():
+        operands = Operands.random(np, case, layout)
+        plan = precompile.plan(case, layout, selection.backend_for(()).device)
+        assert np.array_equal(operands.poisoned_result(plan), operands.result())
+
+
 def test_the_copies_are_compiled_ahead_too():
     (case, *_) = workloads.select(["large_kernel/k31_256x31"])
     names = [kernel.name for kernel in precompile.kernels_of(case, "channels_last", H100)]
