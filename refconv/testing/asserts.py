@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from refconv import dtypes
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
-from refconv.call import Options, describe_bias_gradient
+from refconv.call import Options, describe_bias_gradient, in_layout
 from refconv.testing.bounds import Arithmetic
 from refconv.testing.comparison import Question, compare
 from refconv.testing.foreign import Lazy
@@ -177,6 +177,10 @@ def assert_grad_bias(
     x_shape = list(gradient.shape)
     channels, x_shape[-1 if channels_last else 1] = x_shape[-1 if channels_last else 1], 1
     _require_shape("db", result, (channels,))
+    if not channels:
+        return 0.0
+    if 0 in x_shape:  # The sums have no terms, which a convolution allows only as an empty batch.
+        x_shape, dy = [0, 1, 1], np.empty(in_layout((0, channels, 1), channels_last), gradient.dtype)
     # A bias is a filter of one tap on an image of ones.
     w_shape = (channels, *[1] * (len(x_shape) - 1))
     ones = np.broadcast_to(np.True_, x_shape)

@@ -78,6 +78,17 @@ def test_a_bias_gradient_is_a_vector():
         assert_grad_bias([1.0, 3.0], np.ones((1, 2, 1)))
 
 
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (2, 3, 0), (2, 3, 0, 5)])
+def test_the_bias_gradient_of_an_empty_dy_is_zero(shape, layout):
+    dy = np.ones(shape, np.float32)
+    db = refconv.conv_grad_bias(dy, layout=layout)
+    assert assert_grad_bias(db, dy, layout=layout) == 0
+    if db.size:
+        with pytest.raises(AssertionError, match="is 1, expected 0"):
+            assert_grad_bias(db + 1, dy, layout=layout)
+
+
 @pytest.mark.parametrize("op", PASSES)
 def test_the_worst_element_is_named_in_the_callers_layout(op):
     for seed in range(12):
