@@ -67,12 +67,21 @@ def pytest_collection():
         gc.enable()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and item.config.getoption("gpu"):
+def forbid_skip(report, config):
+    if report.skipped and config.getoption("gpu"):
         report.outcome, report.longrepr = "failed", f"skipped under --gpu: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return forbid_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A module that skips itself may hold GPU tests."""
+    return forbid_skip((yield), collector.config)
 
 
 @pytest.fixture

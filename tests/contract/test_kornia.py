@@ -3,15 +3,13 @@
 import numpy as np
 import pytest
 
-kornia = pytest.importorskip("kornia")
-data = pytest.importorskip("skimage.data")
-
 
 @pytest.mark.parametrize("normalized", [True, False])
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("mode", ["sobel", "diff"])
 @pytest.mark.parametrize("photograph", ["astronaut", "coins"])
 def test_photographs(lib, torch, photograph, mode, order, normalized):
+    kornia, data = pytest.importorskip("kornia"), pytest.importorskip("skimage.data")
     pixels = np.atleast_3d(getattr(data, photograph)())[::3, ::3].transpose(2, 0, 1)[None]
     x = np.ascontiguousarray(pixels / 255, np.float32)
     y, pullback = lib.spatial_gradient_vjp(x, mode, order, normalized)
