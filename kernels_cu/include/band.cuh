@@ -59,7 +59,7 @@ struct Tiling {
   Divisor tiles_across, tiles_down, jobs_across;
   Divisor splits;  // the blocks that share one channel's tiles
   Divisor multiplier;
-  int unused;
+  int unused;  // The host packs fields with no gaps, so this one fills the gap that alignment leaves.
 
   template <typename Band>
   __device__ __forceinline__ Place place(unsigned tile) const {

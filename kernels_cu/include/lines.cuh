@@ -55,7 +55,7 @@ struct Maps {
   int batch;
   SpreadAxis rows, columns;
   int has_whole_quads;  // The 4 columns of a unit's row are aligned neighbours, all inside or all outside.
-  int unused;
+  int unused;  // The host packs fields with no gaps, so this one fills the gap that alignment leaves.
 
   // Without a sign, this is one instruction.
   __device__ __forceinline__ unsigned long long row_offset(unsigned row) const {

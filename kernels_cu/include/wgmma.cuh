@@ -2,8 +2,7 @@
 // while they go on to other instructions. sm_90a only: the emulator has no twin for it.
 //
 //     begin_products();  warpgroup_mma(...);  warpgroup_mma(...);  commit_products();    // one group
-//     wait_for_products<0>();  pin(sums);                                                // now they can be
-//     read
+//     wait_for_products<0>();  pin(sums);                                                // ready to read
 //
 // Warp w holds rows 16w to 16w + 15, and sums[4j] to sums[4j + 3] are mma.cuh's `c` for columns 8j to 8j + 7.
 #pragma once
