@@ -1,7 +1,7 @@
 """Time ``algorithm="auto"`` against each algorithm and PyTorch, on random depthwise problems.
 
-None of the problems is among the benchmark's, so they show how the choice of algorithm holds up on shapes
-that it was not tuned for. ``section`` turns the recorded file into a part of the performance page.
+None of the problems is in a suite, so they show how the choice of algorithm holds up on irregular shapes.
+``section`` turns the recorded file into a part of the performance page.
 """
 
 from __future__ import annotations
