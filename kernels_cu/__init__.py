@@ -4,10 +4,17 @@ Importing needs neither CuPy nor a GPU. The public interface is ``__all__``. The
 be read, and may change between releases.
 """
 
-from kernels_cu.explanation import Explanation, explain
-from kernels_cu.filters import spatial_gradient, spatial_gradient_vjp
-from kernels_cu.fixed_rank import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from kernels_cu.functional import (
+from kernels_cu.api.explanation import Explanation, explain
+from kernels_cu.api.filters import spatial_gradient, spatial_gradient_vjp
+from kernels_cu.api.fixed_rank import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from kernels_cu.api.functional import (
     conv,
     conv_grad_bias,
     conv_grad_input,
@@ -16,11 +23,11 @@ from kernels_cu.functional import (
     conv_transpose_vjp,
     conv_vjp,
 )
-from kernels_cu.raw_kernel import RawKernel
+from kernels_cu.api.raw_kernel import RawKernel
+from kernels_cu.runtime.context import emulate
 from kernels_cu.runtime.emulator import KernelError
 from kernels_cu.runtime.kernel import CompileError
-from kernels_cu.selection import emulate
-from kernels_cu.traffic import Traffic, count_traffic
+from kernels_cu.traffic.counts import Traffic, count_traffic
 from refconv import __version__ as __version__
 from refconv.core import Gradients
 

@@ -12,8 +12,9 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu import dispatch, replay, selection
-from kernels_cu.runtime import gpu
+from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.engine import replay
+from kernels_cu.runtime import context, gpu
 from kernels_cu.runtime.emulator.backend import Emulator
 from refconv import algorithms
 from refconv.problem import ConvProblem
@@ -106,7 +107,7 @@ class Kernels:
     @contextlib.contextmanager
     def open(cls, monkeypatch, check):
         with contextlib.nullcontext() if has_gpu() else kernels_cu.emulate(check=check):
-            backend = selection.backend_for(())
+            backend = context.backend_for(())
             kernels = cls(backend)
             bind, bind_gemm, empty = backend.bind, backend.bind_gemm, backend.empty
 

@@ -8,7 +8,7 @@ In lesson 17's pipeline, every warp does everything. It works out addresses, sta
 barrier, loads fragments and multiplies. Hopper, the H100's architecture, has hardware for most of that. The
 one idea of this lesson is that *threads only give orders, and each warp gives one kind*.
 
-This lesson is a tour of ``kernels_cu/algorithms/hopper_gemm.cu``. The emulator cannot run that kernel, so its
+This lesson is a tour of ``kernels_cu/algorithms/implicit_gemm/hopper_gemm.cu``. The emulator cannot run that kernel, so its
 times come from a recording.
 """
 
@@ -27,7 +27,7 @@ import kernels_cu
 from kernels_cu.course import Ladder, Machine, hopper, recorded, show_source
 from refconv.testing import assert_conv
 
-show_source(hopper.excerpt("void copy_pixels(", "include/tma.cuh"))
+show_source(hopper.excerpt("void copy_pixels(", "tma.cuh"))
 
 # %%
 # wgmma multiplies

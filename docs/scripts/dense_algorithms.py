@@ -15,7 +15,7 @@ from typing import Any
 from support import records, survey
 from support.records import Record
 
-from kernels_cu.algorithms import im2col
+from kernels_cu.algorithms.im2col import launches as im2col
 from kernels_cu.bench import precompile, run, workloads
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig

@@ -16,9 +16,9 @@ from collections.abc import Callable
 import numpy as np
 
 import kernels_cu
-from kernels_cu import selection
 from kernels_cu.course import Ladder, Machine
 from kernels_cu.course.stage import Stage
+from kernels_cu.runtime import context
 from refconv.dtypes import Array
 
 SHAPE = (1, 2, 6, 37, 45)
@@ -46,7 +46,7 @@ def _launch(name: str, to_device: Callable[[Array], Array]) -> None:
 def emulated(name: str) -> tuple[int, int]:
     """The sectors loaded and stored."""
     with kernels_cu.count_traffic() as traffic:
-        _launch(name, selection.backend_for(()).upload)
+        _launch(name, context.backend_for(()).upload)
     return traffic.global_loads.sectors, traffic.global_stores.sectors
 
 

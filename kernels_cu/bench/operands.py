@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 import kernels_cu
-from kernels_cu import selection
 from kernels_cu.bench.backends import Poisoning
 from kernels_cu.bench.passes import CALLS
 from kernels_cu.bench.workloads import Case
-from kernels_cu.dispatch import Plan
-from kernels_cu.engine import CudaEngine
+from kernels_cu.dispatch.planner import Plan
+from kernels_cu.engine.cuda_engine import CudaEngine
+from kernels_cu.runtime import context
 from refconv import core
 from refconv.arguments import Shape
 from refconv.dtypes import Array
@@ -75,10 +75,10 @@ class Operands:
 
     def planned_call(self, plan: Plan) -> Callable[[], Array]:
         """The call, by this plan instead of the dispatcher's."""
-        return self.call_on(selection.backend_for(self.arguments), plan)
+        return self.call_on(context.backend_for(self.arguments), plan)
 
     def poisoned_result(self, plan: Plan | None = None) -> Array:
-        return self.call_on(Poisoning(selection.backend_for(self.arguments)), plan)()
+        return self.call_on(Poisoning(context.backend_for(self.arguments)), plan)()
 
     def call_on(self, backend: Any, plan: Plan | None) -> Callable[[], Array]:
         first, second, *_ = self.arguments

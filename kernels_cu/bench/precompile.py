@@ -12,11 +12,11 @@ from itertools import repeat
 import numpy as np
 from tqdm import tqdm
 
-from kernels_cu import dispatch
 from kernels_cu.bench.backends import Dry
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import Case
-from kernels_cu.placement import Placement
+from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.plan.placement import Placement
 from kernels_cu.runtime import nvrtc
 from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.kernel import Kernel

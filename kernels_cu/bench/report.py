@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from kernels_cu import roofline
 from kernels_cu.bench.recording import listed
 from kernels_cu.bench.results import CaseResult, Rates, Results
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import LARGE_KERNEL, LAYOUTS
+from kernels_cu.plan import roofline
 from refconv import memory
 from refconv.call import PASSES
 

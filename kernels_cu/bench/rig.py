@@ -10,8 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from kernels_cu.bench import timing
-from kernels_cu.runtime import gpu, nvrtc
+from kernels_cu.runtime import gpu, nvrtc, timer
 from kernels_cu.runtime.backend import Device
 from refconv.dtypes import Array
 
@@ -49,7 +48,7 @@ class GpuRig:
 
         self.xp = cupy
         self.device = gpu.current().device
-        self._timer = timing.DeviceTimer(repeats)
+        self._timer = timer.DeviceTimer(repeats)
 
     def versions(self) -> dict[str, str]:
         runtime = self.xp.cuda.runtime
@@ -69,7 +68,7 @@ class GpuRig:
         return self._timer.one_call_microseconds(function)
 
     def host_microseconds(self, function: Callable[[], object]) -> float:
-        return timing.host_microseconds(function)
+        return timer.host_microseconds(function)
 
     def first_call_seconds(self) -> float | None:
         with tempfile.TemporaryDirectory() as folder:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import kernels_cu
-from kernels_cu import roofline
 from kernels_cu.bench import peer_times, peers, precompile, recording, sobel
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.results import CaseResult, OurTime, PeerTime, Rates, Results
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.workloads import Case
+from kernels_cu.plan import roofline
 from refconv import memory
 from refconv.dtypes import Array
 from refconv.testing import WeakBoundWarning

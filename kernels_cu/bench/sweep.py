@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from kernels_cu import dispatch, roofline
-from kernels_cu.algorithms.task import Schedule
 from kernels_cu.bench import precompile, run
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import Case
+from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.plan import roofline
+from kernels_cu.plan.task import Schedule
 from kernels_cu.runtime.backend import Device
 from refconv import memory
 

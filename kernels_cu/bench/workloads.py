@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cu import roofline
+from kernels_cu.plan import roofline
 from refconv.arguments import Shape
 from refconv.call import OPERAND_NAMES, Call, Options, describe
 from refconv.problem import ConvProblem

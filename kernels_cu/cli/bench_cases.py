@@ -6,10 +6,11 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
-from kernels_cu import abi, dispatch
 from kernels_cu.bench import workloads
 from kernels_cu.bench.workloads import Case
 from kernels_cu.cli.errors import UsageError
+from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.plan import abi
 from refconv.call import ACTIVATIONS, PASSES
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64")

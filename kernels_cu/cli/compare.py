@@ -19,12 +19,13 @@ from tqdm import tqdm
 
 import kernels_cu
 import refconv
-from kernels_cu import dispatch, selection
 from kernels_cu.bench import passes
 from kernels_cu.bench.table import Table
-from kernels_cu.bench.timing import DeviceTimer
 from kernels_cu.cli import backends, job, npy
 from kernels_cu.cli.job import Job
+from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.runtime import context
+from kernels_cu.runtime.timer import DeviceTimer
 from refconv import algorithms
 from refconv.call import PASSES
 from refconv.dtypes import Array
@@ -171,7 +172,7 @@ def _trials(work: Job, backend: str) -> Iterator[_Trial]:
         for name in algorithms.applicable(work.problem):
             yield _Trial(work, refconv, name, op, np.asarray, _once)
         if backend != "numpy":
-            runner = selection.backend_for(())
+            runner = context.backend_for(())
             for name in dispatch.applicable(op, work.problem, work.x.dtype, runner.device):
                 yield _Trial(work, kernels_cu, name, op, runner.upload, measure)
 

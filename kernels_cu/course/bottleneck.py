@@ -8,15 +8,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from kernels_cu import selection
-from kernels_cu.abi import INT_LIMIT, ceil_div
+from kernels_cu.api.raw_kernel import RawKernel
 from kernels_cu.bench import sweep
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import Case, select
 from kernels_cu.course import measuring
 from kernels_cu.course.machine import Machine
 from kernels_cu.course.stage import fingerprint, require
-from kernels_cu.raw_kernel import RawKernel
+from kernels_cu.plan.abi import INT_LIMIT, ceil_div
+from kernels_cu.runtime import context
 from refconv.dtypes import FLOAT16, Array
 
 (CASE,) = select(["pointwise_fused/bottleneck_64to256_56x56"], "float16")
@@ -66,7 +66,7 @@ def verify(case: Case, machine: Machine) -> None:
     expected = operands.result()
     if not (_unfused(operands) == expected).all():
         raise AssertionError("the unfused kernels disagree with the fused call")
-    for plan in sweep.plans(case, LAYOUT, selection.backend_for((expected,)).device):
+    for plan in sweep.plans(case, LAYOUT, context.backend_for((expected,)).device):
         if not (operands.poisoned_result(plan) == expected).all():
             raise AssertionError(f"this tile disagrees with the fused call: {plan.schedule.tile}")
 
@@ -80,7 +80,7 @@ def measure(case: Case, machine: Machine) -> dict[str, Any]:
     operands = Operands.random(machine.array_module, case, LAYOUT)
     y = _product(operands)()
     steps = {"product": _product(operands), **epilogue_steps(y, *map(operands.arrays.get, case.addends))}
-    plans = sweep.plans(case, LAYOUT, selection.backend_for((y,)).device)
+    plans = sweep.plans(case, LAYOUT, context.backend_for((y,)).device)
     return {
         **measuring.work(case, LAYOUT),
         "source_hash": fingerprint(SOURCE.read_text(encoding="utf-8")),

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from kernels_cu import functional, selection
-from kernels_cu.abi import INT_LIMIT, ceil_div
+from kernels_cu.api import functional
 from kernels_cu.course.stage import Stage, compiled, require
+from kernels_cu.plan.abi import INT_LIMIT, ceil_div
+from kernels_cu.runtime import context
 from refconv.dtypes import FLOAT16, Array
 
 # These repeat kVector, kThreads and kTile of the sources.
@@ -31,7 +32,7 @@ def _sizes(x: Array, w: Array) -> tuple[int, int, int]:
 
 def _explicit(tile: int, block: tuple[int, ...], stage: Stage, x: Array, w: Array) -> Array:
     pixels, filters, terms = _sizes(x, w)
-    backend = selection.backend_for((x, w))
+    backend = context.backend_for((x, w))
     a, y = backend.empty((pixels, terms), FLOAT16), backend.empty((*x.shape[:3], filters), FLOAT16)
     compiled(stage, "im2col")(ceil_div(a.size // _VECTOR, _THREADS), _THREADS, (x, a, pixels, *x.shape[1:]))
     grid = ceil_div(pixels, tile), ceil_div(filters, tile)
@@ -41,7 +42,7 @@ def _explicit(tile: int, block: tuple[int, ...], stage: Stage, x: Array, w: Arra
 
 def _implicit(stage: Stage, x: Array, w: Array) -> Array:
     pixels, filters, _ = _sizes(x, w)
-    y = selection.backend_for((x, w)).empty((*x.shape[:3], filters), FLOAT16)
+    y = context.backend_for((x, w)).empty((*x.shape[:3], filters), FLOAT16)
     grid = ceil_div(pixels, _TILE), ceil_div(filters, _TILE)
     compiled(stage)(grid, _THREADS, (x, w, y, pixels, filters, *x.shape[1:]))
     return y

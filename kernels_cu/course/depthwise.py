@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from kernels_cu import functional, selection
-from kernels_cu.abi import ceil_div
+from kernels_cu.api import functional
 from kernels_cu.course.stage import Stage, compiled, require
+from kernels_cu.plan.abi import ceil_div
+from kernels_cu.runtime import context
 from refconv.arguments import Shape
 from refconv.dtypes import FLOAT32, Array
 
@@ -47,7 +48,7 @@ def _forward(cover: Callable[[int, int, int], _Blocks], stage: Stage, x: Array, 
     _require("w", w, _w_shape(x))
     images, channels, *volume = x.shape
     blocks, block = cover(*volume)
-    y = selection.backend_for((x, w)).empty(x.shape, FLOAT32)
+    y = context.backend_for((x, w)).empty(x.shape, FLOAT32)
     compiled(stage)((blocks, channels, images), block, (x, w, y, *volume))
     return y
 
@@ -61,7 +62,7 @@ def _gradient_grid(dy: Array, x: Array) -> tuple[int, int, int]:
 
 def _add_atomically(stage: Stage, dy: Array, x: Array) -> Array:
     grid = _gradient_grid(dy, x)
-    dw = selection.backend_for((dy, x)).empty(_w_shape(x), FLOAT32)
+    dw = context.backend_for((dy, x)).empty(_w_shape(x), FLOAT32)
     dw.fill(0)
     compiled(stage)(grid, _THREADS, (dy, x, dw, *x.shape[2:]))
     return dw
@@ -69,7 +70,7 @@ def _add_atomically(stage: Stage, dy: Array, x: Array) -> Array:
 
 def _add_in_order(stage: Stage, dy: Array, x: Array) -> Array:
     _, blocks, images = grid = _gradient_grid(dy, x)
-    backend = selection.backend_for((dy, x))
+    backend = context.backend_for((dy, x))
     dw = backend.empty(_w_shape(x), FLOAT32)
     partials = backend.empty((images * blocks, dw.size), FLOAT32)
     compiled(stage)(grid, _THREADS, (dy, x, partials, *x.shape[2:]))

@@ -9,17 +9,18 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from kernels_cu import roofline
-from kernels_cu.algorithms import hopper_gemm, implicit_gemm
-from kernels_cu.algorithms.gemm_problem import Product
-from kernels_cu.algorithms.hopper_gemm import HopperTile, HopperTiling
+from kernels_cu.algorithms.implicit_gemm import hopper_gemm
+from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
+from kernels_cu.algorithms.implicit_gemm.gemm_problem import Product
+from kernels_cu.algorithms.implicit_gemm.hopper_gemm import HopperTile, HopperTiling
 from kernels_cu.bench import precompile, sweep
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import Case
 from kernels_cu.course import bottleneck, measuring
 from kernels_cu.course.ladders import LADDERS
 from kernels_cu.course.machine import Machine
-from kernels_cu.dispatch import Plan
+from kernels_cu.dispatch.planner import Plan
+from kernels_cu.plan import roofline
 from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.kernel import Launch
 
@@ -113,9 +114,9 @@ def measure(case: Case, machine: Machine) -> dict[str, Any]:
     }
 
 
-def excerpt(mark: str, path: str = "algorithms/hopper_gemm.cu") -> str:
+def excerpt(mark: str, path: str = "hopper_gemm.cu") -> str:
     """The first definition, at any depth, whose first line has ``mark``, with the comment above it."""
-    lines = (Path(__file__).parents[1] / path).read_text(encoding="utf-8").splitlines()
+    lines = (Path(hopper_gemm.__file__).with_name(Path(path).name)).read_text(encoding="utf-8").splitlines()
     first = next((number for number, line in enumerate(lines) if mark in line), None)
     if first is None:
         raise ValueError(f"{path} does not contain {mark!r}")

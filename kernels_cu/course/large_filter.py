@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from kernels_cu import functional, selection
-from kernels_cu.abi import ceil_div
+from kernels_cu.api import functional
 from kernels_cu.course.stage import Stage, compiled, require
+from kernels_cu.plan.abi import ceil_div
+from kernels_cu.runtime import context
 from refconv.dtypes import FLOAT16, Array
 
 # These repeat kTaps, kThreads, kRows and kColumns of the sources.
@@ -19,7 +20,7 @@ def _require(x: Array, w: Array) -> None:
 def _forward(stage: Stage, x: Array, w: Array) -> Array:
     _require(x, w)
     images, channels, height, width = x.shape
-    y = selection.backend_for((x, w)).empty(x.shape, FLOAT16)
+    y = context.backend_for((x, w)).empty(x.shape, FLOAT16)
     blocks = ceil_div(height, _ROWS) * ceil_div(width, _COLUMNS)
     compiled(stage)((blocks, channels, images), _THREADS, (x, w, y, height, width))
     return y

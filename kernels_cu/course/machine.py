@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kernels_cu import selection
-from kernels_cu.bench.timing import DeviceTimer
-from kernels_cu.runtime import gpu
+from kernels_cu.runtime import context, gpu
 from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.timer import DeviceTimer
 from refconv.dtypes import Array
 
 
@@ -47,7 +46,7 @@ class Machine:
     def device(self) -> Device:
         """What the library plans for on this machine."""
         with self:
-            return selection.backend_for(()).device
+            return context.backend_for(()).device
 
     @property
     def array_module(self) -> Any:
@@ -64,7 +63,7 @@ class Machine:
     def __enter__(self) -> Machine:
         self._entered.append(stack := ExitStack())
         if not self._gpu:
-            stack.enter_context(selection.emulate())
+            stack.enter_context(context.emulate())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -73,7 +72,7 @@ class Machine:
     def to_device(self, array: NDArray[Any]) -> Array:
         """A contiguous copy that kernels can use, aligned as a GPU's allocations are."""
         with self:
-            return selection.backend_for(()).upload(np.ascontiguousarray(array))
+            return context.backend_for(()).upload(np.ascontiguousarray(array))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         """A NumPy copy."""

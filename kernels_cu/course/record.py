@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cu import roofline
 from kernels_cu.bench import precompile, sweep
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.rig import GpuRig
@@ -20,6 +19,7 @@ from kernels_cu.course.ladders import LADDERS, Definition
 from kernels_cu.course.machine import Machine
 from kernels_cu.course.recorded import FORMAT, SHIPPED, VERSION
 from kernels_cu.course.stage import fingerprint
+from kernels_cu.plan import roofline
 from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.kernel import Kernel
 from refconv.dtypes import Array

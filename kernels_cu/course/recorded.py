@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernels_cu import roofline
 from kernels_cu.bench.recording import read_versioned
+from kernels_cu.plan import roofline
 from refconv.arguments import Shape
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from kernels_cu import selection
-from kernels_cu.abi import INT_LIMIT
-from kernels_cu.raw_kernel import RawKernel
+from kernels_cu.api.raw_kernel import RawKernel
+from kernels_cu.plan.abi import INT_LIMIT
+from kernels_cu.runtime import context
 from refconv.arguments import Shape
 from refconv.dtypes import Array, DType
 
@@ -61,7 +61,7 @@ def compiled(stage: Stage, name: str | None = None) -> RawKernel:
 
 def require(name: str, array: Array, dtype: DType, axes: str, shape: Shape | None = None) -> None:
     """The stages take bare pointers, so they cannot notice a wrong array themselves."""
-    selection.backend_for((array,)).array(name, array)
+    context.backend_for((array,)).array(name, array)
     if array.dtype != dtype:
         raise TypeError(f"{name} is {array.dtype}; the stages take {dtype}")
     if array.ndim != len(axes) or not array.size or shape not in (None, array.shape):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 from kernels_cu.runtime.tensor_map import TensorLayout
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_HEADER_NAME = re.compile(r'["<](?:\./)?(\w+\.cuh)[">]')
 
 Dim3 = tuple[int, int, int]
 
@@ -32,11 +35,25 @@ class Kernel:
     """False for a user's own kernel, which the emulator checks by default."""
     is_for_one_arch: bool = False
     """It uses instructions that later GPUs lack, and so is compiled for ``sm_90a`` and not ``sm_90``."""
+    folder: str = "include"
+    """Where in this package its headers are looked for, before ``include/``."""
 
     @property
     def name(self) -> str:
         """The function's name without its template arguments."""
         return self.entry.partition("<")[0]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The text of each header that it includes, directly or not, and of the one that describes it."""
+        found: dict[str, str] = {}
+        available = _headers_in("include") | _headers_in(self.folder)
+        wanted = ["signature.cuh", *_HEADER_NAME.findall(self.source)]
+        while wanted:
+            if (name := wanted.pop()) in available and name not in found:
+                found[name] = available[name]
+                wanted += _HEADER_NAME.findall(found[name])
+        return found
 
 
 @dataclass(frozen=True)
@@ -76,9 +93,8 @@ class CompileError(RuntimeError):
 
 
 @cache
-def headers() -> dict[str, str]:
-    """The text of every file in ``include/``, by the name that a kernel includes it under."""
-    return {path.name: path.read_text("utf-8") for path in sorted((_PACKAGE / "include").glob("*.cuh"))}
+def _headers_in(folder: str) -> dict[str, str]:
+    return {path.name: path.read_text("utf-8") for path in (_PACKAGE / folder).glob("*.cuh")}
 
 
 @cache
@@ -94,4 +110,4 @@ def template(name: str, *arguments: str | int) -> str:
 
 def library_kernel(path: str, name: str, *arguments: str | int) -> Kernel:
     """The kernel ``name<arguments>`` of the file at ``path`` inside this package."""
-    return Kernel(Path(path).name, template(name, *arguments), _source(path))
+    return Kernel(Path(path).name, template(name, *arguments), _source(path), folder=os.path.dirname(path))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernels_cu.runtime import cache as disk_cache
-from kernels_cu.runtime.kernel import CompileError, Kernel, headers
+from kernels_cu.runtime.kernel import CompileError, Kernel
 
 INSTALL_HINT = (
     "In the refconv checkout, run `pip install '.[cuda13]'`, "
@@ -76,7 +76,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> Cubin:
         "compiler": ["nvrtc", *compiler, toolkit_digest],
         "options": options,
         "kernel": [kernel.filename, kernel.entry, kernel.source],
-        "headers": headers(),
+        "headers": kernel.headers,
     }
     entry = disk_cache.fetch(inputs, lambda: _build(kernel, [*options, f"--include-path={folder}"]))
     description, _, image = entry.partition(b"\n")
@@ -85,7 +85,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> Cubin:
 
 def _build(kernel: Kernel, options: list[str]) -> bytes:
     """One line of JSON, with the symbol and the parameter codes, and then the cubin."""
-    api, included = _api(), headers()
+    api, included = _api(), kernel.headers
     source = f'{kernel.source}\n#include "signature.cuh"\n'
     names = [
         kernel.entry.encode(),

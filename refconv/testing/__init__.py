@@ -3,7 +3,10 @@
 It needs no GPU, no CuPy and no pytest, and takes NumPy, CuPy, PyTorch, JAX and MLX arrays.
 """
 
-from refconv.testing.asserts import (
+from refconv.testing.diagnose.conformance import Report, check
+from refconv.testing.generate.case import Case
+from refconv.testing.generate.generation import cases
+from refconv.testing.judge.asserts import (
     WeakBoundWarning,
     assert_conv,
     assert_conv_transpose,
@@ -11,9 +14,6 @@ from refconv.testing.asserts import (
     assert_grad_input,
     assert_grad_weight,
 )
-from refconv.testing.case import Case
-from refconv.testing.conformance import Report, check
-from refconv.testing.generation import cases
 
 __all__ = [
     "Case",

@@ -14,7 +14,7 @@ import numpy as np
 from kernels_cu.bench import network_peers, resnet18
 from kernels_cu.bench.backends import Dry
 from kernels_cu.bench.workloads import LAYOUTS
-from kernels_cu.engine import CudaEngine
+from kernels_cu.engine.cuda_engine import CudaEngine
 from kernels_cu.runtime.backend import Device
 from kernels_cu.runtime.kernel import Kernel
 from refconv import core

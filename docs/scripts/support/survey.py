@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cu import dispatch
 from kernels_cu.bench import peers, precompile, run
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import GpuRig, Rig
 from kernels_cu.bench.workloads import Case
+from kernels_cu.dispatch import planner as dispatch
 from kernels_cu.runtime.backend import Device
 from support import records
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from kernels_cu.runtime import cache as disk
 from kernels_cu.runtime.emulator import clang_copies, rewrite
-from kernels_cu.runtime.kernel import CompileError, Kernel, headers
+from kernels_cu.runtime.kernel import CompileError, Kernel
 
 _HERE = Path(__file__).resolve().parent
 _INCLUDE, _ENGINE = _HERE / "include", _HERE / "engine"
@@ -201,7 +201,7 @@ def _main_file(kernel: Kernel) -> str:
 
 def source_files(kernel: Kernel) -> dict[str, str]:
     """The kernel's own file and the headers that it may include, by the names that the compiler sees."""
-    return {**headers(), _main_file(kernel): kernel.source}
+    return {**kernel.headers, _main_file(kernel): kernel.source}
 
 
 def _write_sources(kernel: Kernel, folder: Path) -> None:

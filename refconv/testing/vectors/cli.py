@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from refconv.arguments import LAYOUTS
-from refconv.testing import bounds, cases
-from refconv.testing.case import OPS
+from refconv.testing import cases
+from refconv.testing.generate.case import OPS
+from refconv.testing.judge import bounds
 from refconv.testing.vectors import export, manifest, verify
 from refconv.testing.vectors.manifest import VectorsError
 

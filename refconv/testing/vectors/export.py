@@ -11,8 +11,9 @@ import numpy as np
 
 from refconv.call import OPERAND_NAMES
 from refconv.dtypes import Array
-from refconv.testing import bounds, generation
-from refconv.testing.case import Case
+from refconv.testing.generate import generation
+from refconv.testing.generate.case import Case
+from refconv.testing.judge import bounds
 from refconv.testing.vectors import manifest
 from refconv.testing.vectors.manifest import NON_FINITE_BITS, STORED_AS, Entry, VectorsError
 

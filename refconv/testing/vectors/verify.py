@@ -15,7 +15,7 @@ import numpy as np
 from refconv import dtypes, npy
 from refconv.call import RESULT_NAMES
 from refconv.dtypes import Array
-from refconv.testing import location
+from refconv.testing.judge import location
 from refconv.testing.vectors.manifest import NON_FINITE_BITS, STORED_AS, Entry, VectorsError
 
 

@@ -5,11 +5,11 @@ import pytest
 
 import kernels_cu
 from kernels_cu import cli
-from kernels_cu.algorithms import toeplitz
-from kernels_cu.algorithms.task import FusedSchedule
+from kernels_cu.algorithms.toeplitz import launches as toeplitz
 from kernels_cu.bench import overheads, peer_times, peers, precompile, report, results, run, workloads
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.cli import bench
+from kernels_cu.plan.task import FusedSchedule
 from refconv.call import PASSES
 from tests.kernels_cu.bench.host import HostRig, small
 

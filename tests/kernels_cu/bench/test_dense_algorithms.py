@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu import dispatch
 from kernels_cu.bench.workloads import Case
+from kernels_cu.dispatch import planner as dispatch
 from refconv.algorithms import im2col
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu import dispatch
 from kernels_cu.bench import peers, workloads
+from kernels_cu.dispatch import planner as dispatch
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig, small
 from tests.libraries import ROOT

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from kernels_cu import roofline
 from kernels_cu.bench import report, results, run, workloads
 from kernels_cu.bench.results import OurTime, PeerTime
 from kernels_cu.bench.workloads import LAYOUTS
+from kernels_cu.plan import roofline
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 

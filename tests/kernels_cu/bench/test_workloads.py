@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu import selection
 from kernels_cu.bench import fft, precompile, workloads
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.workloads import LAYOUTS, Case
-from kernels_cu.runtime import nvrtc
+from kernels_cu.runtime import context, nvrtc
 from refconv.call import PASSES
 from tests.kernels_cu.bench.host import small
 from tests.kernels_cu.passes import H100
@@ -55,7 +54,7 @@ def test_large_operands_are_random_to_the_end():
 def test_the_plan_is_that_of_the_real_call(op, layout, monkeypatch):
     launches = []
     with kernels_cu.emulate():
-        backend = selection.backend_for(())
+        backend = context.backend_for(())
         bind = backend.bind
         monkeypatch.setattr(
             backend, "bind", lambda launch, given: launches.append(launch) or bind(launch, given)
@@ -84,7 +83,7 @@ def test_a_planned_call_gives_the_public_calls_bits(algorithm, dtype, geometry, 
     case = Case("small", "odd", op, dtype, (1, 2, 6, 9), (3, 2, 3, 4), geometry, algorithm=algorithm)
     with kernels_cu.emulate():
         operands = Operands.random(np, case, layout)
-        plan = precompile.plan(case, layout, selection.backend_for(()).device)
+        plan = precompile.plan(case, layout, context.backend_for(()).device)
         assert np.array_equal(operands.poisoned_result(plan), operands.result())
 
 

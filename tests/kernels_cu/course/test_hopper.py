@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from kernels_cu.algorithms.task import FusedSchedule
 from kernels_cu.bench import precompile, sweep
 from kernels_cu.course import hopper, record, recorded
 from kernels_cu.course.hopper import H100, LAYERS, LAYOUT, launch_of
 from kernels_cu.course.ladders import LADDERS
+from kernels_cu.plan.task import FusedSchedule
 from tests.kernels_cu.course.stopwatch import Stopwatch
 from tests.libraries import ROOT
 

@@ -1,0 +1,209 @@
+"""The tiles and tensor maps of ``hopper_gemm.cu``, and which products it takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
+from kernels_cu.algorithms.implicit_gemm.gemm_problem import DEPTH_CHUNKS, GemmAxis, Product
+from kernels_cu.algorithms.implicit_gemm.gemm_tiles import Tiling
+from kernels_cu.plan import abi
+from kernels_cu.plan.abi import ceil_div
+from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.kernel import Launch, library_kernel, template
+from kernels_cu.runtime.tensor_map import PixelRun, TensorLayout
+from refconv.dtypes import DType
+from refconv.problem import ConvProblem
+
+_GROUP_WIDTH = 64
+"""Narrow groups are merged up to this many channels."""
+
+_LINE_BYTES, _PANEL, _WARPGROUP, _PIECE_BYTES = 128, 64, 128, 4096
+_CORNERS, _MOVES, _STEPS = range(-16, 16), range(32), range(1, 9)
+"""What the accelerator's im2col mode can express, with three spatial axes."""
+
+
+class HopperTile(NamedTuple):
+    """The arguments of the C++ template."""
+
+    rows: int
+    columns: int
+    consumers: int
+    stages: int
+    blocks: int
+
+
+# By whether they are for a weight gradient.
+TILES = {
+    False: (
+        HopperTile(128, 256, 2, 4, 1),
+        HopperTile(256, 128, 2, 4, 1),
+        HopperTile(192, 128, 3, 4, 1),
+        HopperTile(128, 128, 2, 6, 1),
+        HopperTile(256, 64, 2, 4, 1),
+        HopperTile(192, 64, 3, 5, 1),
+        HopperTile(64, 128, 1, 4, 2),
+    ),
+    True: (
+        HopperTile(128, 256, 2, 4, 1),
+        HopperTile(128, 192, 2, 4, 1),
+        HopperTile(128, 128, 2, 6, 1),
+        HopperTile(64, 128, 1, 4, 2),
+    ),
+}
+
+# Costs, in cycles of one H100 multiprocessor, fitted to sweeps of every tile over many layers.
+_SUMS_IN_A_CYCLE = 32
+"""Of one step."""
+_READING_A_LINE, _FETCHING_A_LINE = 0.04, 1.9
+"""From shared memory, beyond the products' time; and from the L2 cache."""
+_ROUND_TRIP = 2600
+"""From a stage's release to its arrival, under load. The other stages must cover it."""
+_STORING = 0.2
+"""For each sum, by one warpgroup."""
+
+
+class Window(NamedTuple):
+    """One axis of the source, as the accelerator walks it."""
+
+    first: int
+    beyond: int
+    step: int
+    longest_move: int
+
+    @classmethod
+    def of(cls, axis: GemmAxis, transposed: bool) -> Window:
+        """Every phase shares it, so it starts at the lowest position that pixel 0 of any phase reads."""
+        span = (axis.filter_taps - 1) * axis.dilation
+        if transposed:
+            first, last = ceil_div(axis.low - span, axis.phases), (axis.low + axis.phases - 1) // axis.phases
+        else:
+            first, last = -axis.low, span - axis.low
+        beyond = first + (axis.pixels - 1) * axis.pixel_step - (axis.source_size - 1)
+        return cls(first, beyond, axis.pixel_step, last - first)
+
+    @property
+    def is_expressible(self) -> bool:
+        return (
+            self.first in _CORNERS
+            and self.beyond in _CORNERS
+            and self.longest_move in _MOVES
+            and self.step in _STEPS
+        )
+
+
+def _windows(product: Product) -> list[Window]:
+    return [Window.of(axis, product.op == "grad_input") for axis in product.axes]
+
+
+def product_of(op: str, problem: ConvProblem, dtype: DType) -> Product:
+    """A folded stem has few channels. But a row of its taps is contiguous, and can be read as one line."""
+    packing = Packing.of(problem, dtype, _GROUP_WIDTH)
+    joins_taps = op != "grad_input" and packing.fold[-1] > 1 and packing.problem.groups == 1
+    return Product(op, packing, joins_taps)
+
+
+def suits(product: Product, device: Device) -> bool:
+    """For a product that may use tensor cores. Narrow ones would leave most of a step or a tile empty."""
+    if not device.has_wgmma or not all(window.is_expressible for window in _windows(product)):
+        return False
+    whole_lines = product.chunks % DEPTH_CHUNKS == 0
+    if product.op == "grad_weight":  # wgmma reads wide operands only in 16 bits.
+        return whole_lines and product.packing.dtype.itemsize == 2 and product.rows > _PANEL // 2
+    # A line that runs past the channels is filled with zeros, unless the next group lies there.
+    return (whole_lines or (product.groups == 1 and product.chunks >= 6)) and product.columns > _PANEL // 2
+
+
+@dataclass(frozen=True)
+class HopperTiling(Tiling[HopperTile]):
+    @property
+    def transposes_weights(self) -> bool:
+        return self.product.op == "grad_input" and self.product.packing.dtype.itemsize == 4
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        tile = self.tile
+        return (
+            tile.stages * ((tile.rows + tile.columns) * _LINE_BYTES + 16) + 4 * tile.consumers * _PIECE_BYTES
+        )
+
+    @property
+    def how(self) -> str:
+        return f"by {4 * self.tile.consumers} warps, on tensor cores with wgmma and TMA"
+
+    @cached_property
+    def grid(self) -> int:
+        """A block takes every grid-th tile. Phases differ in length, so it must meet each in turn."""
+        blocks, product = self.device.multiprocessors * self.tile.blocks, self.product
+        while product.phases > 1 and math.gcd(blocks, self.across * product.groups * product.phases) > 1:
+            blocks -= 1
+        return min(blocks, self.tiles)
+
+    @cached_property
+    def cycles(self) -> float:
+        tile, tiles = self.tile, ceil_div(self.tiles, self.device.multiprocessors)
+        area, lines = tile.rows * tile.columns, tile.rows + tile.columns
+        waiting = _ROUND_TRIP / (tile.stages - 1) / min(tiles, tile.blocks)
+        step = max(area / _SUMS_IN_A_CYCLE + _READING_A_LINE * lines, _FETCHING_A_LINE * lines, waiting)
+        multiplying = min(self.product.steps, self.steps_per_split) * step
+        storing = _STORING * area / tile.consumers
+        # With two blocks, one multiplies while the other stores.
+        alone = ceil_div(tiles, tile.blocks) * (multiplying + storing)
+        return max(tiles * multiplying + storing, alone) + self.summing_cycles
+
+    def _layouts(self) -> tuple[TensorLayout, TensorLayout]:
+        """Of the two operands."""
+        product, tile = self.product, self.tile
+        problem, dtype = product.packing.problem, product.packing.dtype
+        line = _LINE_BYTES // dtype.itemsize
+        channels, filters = problem.group_in_channels * product.joined_taps, problem.group_out_channels
+        taps = math.prod(axis.filter_taps for axis in product.axes)
+        first, beyond, steps, _ = zip(*reversed(_windows(product)))
+        positions = (axis.source_size for axis in reversed(product.axes))
+        sizes = product.groups * product.chunks * product.packing.in_chunk, *positions, problem.batch
+        pixels = line if product.op == "grad_weight" else tile.rows
+        source = TensorLayout(
+            dtype, sizes, (line, pixels), PixelRun(first, beyond, steps), sizes[0] // product.joined_taps
+        )
+        if product.op == "grad_weight":
+            return TensorLayout(dtype, (filters, product.groups, product.pixels), (_PANEL, 1, line)), source
+        if self.transposes_weights:
+            return source, TensorLayout(
+                dtype, (filters, channels, product.groups * taps), (line, tile.columns, 1)
+            )
+        box = line, 1, tile.columns if product.op == "forward" else line
+        return source, TensorLayout(dtype, (channels, taps, problem.out_channels), box)
+
+    def _residual_layout(self) -> TensorLayout:
+        product, dtype = self.product, self.product.packing.dtype
+        sizes, box = (
+            (product.groups * product.columns, product.pixels, 1),
+            (_LINE_BYTES // dtype.itemsize, self.tile.rows, 1),
+        )
+        return TensorLayout(dtype, sizes, box, is_operand=False)
+
+    def launch(
+        self, types: tuple[str, str], has_aligned_residual: bool
+    ) -> tuple[Launch, tuple[np.void, ...]]:
+        name, tile = f"implicit_gemm_{self.product.op}", template("HopperTile", *self.tile)
+        kernel = replace(
+            library_kernel("algorithms/implicit_gemm/hopper_gemm.cu", name, *types, tile),
+            is_for_one_arch=True,
+        )
+        block = (self.tile.consumers + 1) * _WARPGROUP, 1, 1
+        window = abi.struct(np.int32, (window.first for window in _windows(self.product)), self.tiles)
+        layouts: tuple[TensorLayout | None, ...] = self._layouts()
+        if self.product.op == "forward":
+            layouts = *layouts, self._residual_layout() if has_aligned_residual else None
+        return Launch(kernel, (self.grid, 1, 1), block, self.shared_bytes, layouts), (window,)
+
+
+def candidates(product: Product, device: Device) -> Iterator[HopperTiling]:
+    for tile in TILES[product.op == "grad_weight"]:
+        yield from HopperTiling(product, tile, device, product.most_steps).with_each_split()

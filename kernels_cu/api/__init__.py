@@ -1,0 +1,1 @@
+"""The public calls. They hold the signatures and the documentation, and leave the work to the engine."""

@@ -1,0 +1,195 @@
+"""The public calls. Each spells out its options for editors and ``help()``, and hands them to the core."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from kernels_cu.engine import replay
+from kernels_cu.engine.cuda_engine import Operand, Precision
+from refconv import core
+from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
+from refconv.call import Options
+from refconv.core import Pullback
+from refconv.dtypes import Array
+
+
+def conv(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """``activation(convolution(x, w) + bias + residual)`` on CuPy arrays, for 1 to 3 spatial axes.
+
+    The arguments mean what they mean in :func:`refconv.conv`. 16-bit and float32 data are summed in
+    float32 and rounded once. The work is queued on the current stream of the arrays' device. Other
+    libraries' GPU arrays are taken through DLPack or ``__cuda_array_interface__``, with no copy.
+
+    Args:
+        algorithm: ``"auto"``, ``"direct"``, ``"im2col"``, ``"implicit_gemm"``; with no stride or dilation
+            ``"tiled_direct"``; or for depthwise problems ``"sliding_window"`` or ``"toeplitz"``.
+        precision: ``"tf32"`` allows float32 products to be rounded to TF32; ``"full"`` never does.
+        out: An array to write into, with the result's shape and dtype, apart from every operand.
+    """
+    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
+    return replay.call("forward", (x, w, bias, residual, out), options, activation)
+
+
+def conv_grad_input(
+    dy: Operand,
+    w: Operand,
+    x_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_grad_input` on CuPy arrays. :func:`conv` describes the options."""
+    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
+    return replay.call("grad_input", (dy, w, None, None, out), options, shape=x_shape)
+
+
+def conv_grad_weight(
+    dy: Operand,
+    x: Operand,
+    w_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_grad_weight` on CuPy arrays. :func:`conv` describes the options."""
+    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
+    return replay.call("grad_weight", (dy, x, None, None, out), options, shape=w_shape)
+
+
+def conv_grad_bias(
+    dy: Operand,
+    *,
+    layout: Layout = "channels_first",
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_grad_bias` on CuPy arrays. :func:`conv` describes the options."""
+    return core.bias_gradient(replay.ReplayingEngine(dy), dy, layout, dtype, out)
+
+
+def conv_transpose(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    output_padding: Ints = 0,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+    out: Array | None = None,
+) -> Array:
+    """:func:`refconv.conv_transpose` on CuPy arrays. :func:`conv` describes the options."""
+    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
+    return replay.call("transpose", (x, w, bias, None, out), options, output_padding=output_padding)
+
+
+def conv_vjp(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    residual: Operand | None = None,
+    activation: Activation = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+) -> tuple[Array, Pullback]:
+    """:func:`refconv.conv_vjp` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        activation=activation,
+    )
+    return core.vjp(replay.ReplayingEngine(x, w), "forward", x, w, bias, residual, options)
+
+
+def conv_transpose_vjp(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    output_padding: Ints = 0,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    flip: bool = False,
+    layout: Layout = "channels_first",
+    algorithm: str = "auto",
+    dtype: DTypeLike | None = None,
+    precision: Precision = "full",
+) -> tuple[Array, Pullback]:
+    """:func:`refconv.conv_transpose_vjp` on CuPy arrays. :func:`conv` describes the options."""
+    options = Options(
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        flip,
+        layout,
+        algorithm,
+        dtype,
+        precision,
+        output_padding=output_padding,
+    )
+    return core.vjp(replay.ReplayingEngine(x, w), "transpose", x, w, bias, None, options)

@@ -1,0 +1,1 @@
+"""Small kernels that many plans use: copies, transposes, activations and sums."""

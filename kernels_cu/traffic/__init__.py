@@ -1,0 +1,1 @@
+"""Count and draw the memory traffic of kernels, on the emulator."""

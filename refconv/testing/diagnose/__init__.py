@@ -1,0 +1,1 @@
+"""Run cases against a function, and explain a failure."""

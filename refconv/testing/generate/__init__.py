@@ -1,0 +1,1 @@
+"""Make the cases that a convolution is tested on."""

@@ -1,0 +1,1 @@
+"""Judge one result against the exact sums and their rounding bound."""

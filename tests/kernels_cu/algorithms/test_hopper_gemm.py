@@ -1,0 +1,236 @@
+"""The implicit GEMM with wgmma and TMA. It runs only on Hopper, so CI tests its plans and compiles it."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import kernels_cu
+from kernels_cu.algorithms.implicit_gemm import hopper_gemm
+from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
+from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
+from kernels_cu.algorithms.implicit_gemm.gemm_problem import GemmAxis
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.task import Task, shapes
+from kernels_cu.runtime.signature import Signature
+from refconv import testing
+from refconv.problem import ConvProblem
+from tests.cases import CALLS, OPS
+from tests.kernels_cu.passes import H100, PASSES, arguments_of, exact_pass, random_problem, run_pass
+
+LAYER = (64, 128, 28, 28), (128, 128, 3, 3)
+ARITHMETIC = [("float16", "full"), ("bfloat16", "full"), ("float32", "tf32")]
+operands = partial(random_problem, "implicit_gemm", layout="channels_last")
+
+
+def task(op, x_shape, w_shape, dtype="float16", precision="full", device=H100, **geometry):
+    problem = ConvProblem.from_shapes(x_shape, w_shape, **geometry)
+    placed = (Placement.dense(shape, np.dtype(dtype), True) for shape in shapes(op, problem))
+    return Task(op, problem, *placed, None, None, None, device, True, precision)
+
+
+def is_hopper(launch):
+    return launch.kernel.filename == "hopper_gemm.cu"
+
+
+def uses_hopper(*arguments, **keywords):
+    return any(map(is_hopper, implicit_gemm.schedule(task(*arguments, **keywords)).launches))
+
+
+@pytest.mark.parametrize("op", PASSES)
+def test_only_a_real_hopper_takes_it(op):
+    assert uses_hopper(op, *LAYER, padding=1)
+    for device in (
+        H100._replace(arch="sm_80"),
+        H100._replace(arch="sm_120"),
+        H100._replace(is_emulated=True),
+    ):
+        assert not uses_hopper(op, *LAYER, padding=1, device=device)
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "keywords"),
+    [
+        ("forward", LAYER, {"dtype": "float32"}),
+        ("forward", LAYER, {"dtype": "float64", "precision": "tf32"}),
+        ("grad_weight", LAYER, {"dtype": "float32", "precision": "tf32"}),
+        ("forward", LAYER, {"padding": 17}),
+        ("forward", LAYER, {"stride": 9}),
+        ("grad_input", LAYER, {"padding": 16, "dilation": 16}),
+        ("forward", ((8, 16, 9, 9), (128, 16, 3, 3)), {}),
+        ("forward", ((8, 144, 9, 9), (144, 72, 3, 3)), {"groups": 2}),
+        ("grad_weight", ((8, 72, 9, 9), (128, 72, 3, 3)), {}),
+    ],
+)
+def test_what_it_cannot_express_or_would_waste_falls_back(op, arguments, keywords):
+    assert not uses_hopper(op, *arguments, **keywords)
+
+
+def test_a_layer_that_is_nearly_a_copy_is_left_to_small_blocks():
+    for channels, expected in ((64, False), (128, True)):
+        plain = task("forward", (64, channels, 56, 56), (256, channels, 1, 1))
+        assert is_hopper(implicit_gemm.schedule(plain).multiply.launch)
+        assert (
+            is_hopper(implicit_gemm.schedule(replace(plain, residual=plain.result)).multiply.launch)
+            == expected
+        )
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_window_holds_every_pixel_at_every_tap(transposed):
+    for size, taps, stride, dilation, low, high in itertools.product(
+        (7, 8), (1, 2, 3), (1, 2, 3), (1, 2), (-1, 0, 3), (0, 2)
+    ):
+        problem = ConvProblem.from_shapes(
+            (1, 64, size), (64, 64, taps), stride=stride, dilation=dilation, padding=[(low, high)]
+        )
+        axis = GemmAxis.of(Packing.of(problem, np.dtype("float16"), 64), 0, transposed)
+        window = hopper_gemm.Window.of(axis, transposed)
+        starts = range(window.first, axis.source_size + window.beyond, window.step)
+        assert len(starts) == axis.pixels
+        for output, tap in np.ndindex(problem.out_size[0], taps):
+            position = output * problem.stride[0] + tap * problem.dilation[0] - low
+            if not transposed:
+                assert 0 <= position - starts[output] <= window.longest_move
+            elif 0 <= position < size:
+                assert 0 <= output - starts[position // problem.stride[0]] <= window.longest_move
+
+
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
+def test_every_plan_fits_the_hardware(op, dtype, precision):
+    launches = [
+        item.multiply.launch
+        for item in implicit_gemm.alternatives(task(op, *LAYER, dtype, precision, stride=2, padding=1))
+    ]
+    launches = list(filter(is_hopper, launches))
+    assert launches or (op, dtype) == ("grad_weight", "float32")
+    for launch in launches:
+        rows, columns, _, _, blocks = map(int, launch.kernel.entry.rpartition("<")[2].rstrip(">").split(","))
+        assert blocks * (launch.shared_bytes + 1024) <= H100.shared_bytes + 1024
+        assert launch.grid[0] <= blocks * H100.multiprocessors
+        assert op != "grad_input" or launch.grid[0] % 2 == 1  # Each block meets all four phases.
+        lines = [np.prod(layout.box[1:]) for layout in launch.tensor_maps[:2]]
+        assert (rows % lines[0], columns % lines[1]) == (0, 0)
+        for layout in launch.tensor_maps[:2]:
+            assert layout.box[0] * layout.dtype.itemsize == 128
+            assert all(stride % 16 == 0 for stride in layout.strides)
+
+
+@pytest.mark.parametrize("op", PASSES)
+def test_a_hundred_image_sizes_share_a_few_kernels(op):
+    schedules = (
+        implicit_gemm.schedule(task(op, (16, 256, size, size), (256, 256, 3, 3), padding=1))
+        for size in range(3, 103)
+    )
+    assert len({launch.kernel for schedule in schedules for launch in schedule.launches}) <= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
+def test_it_compiles_and_takes_the_planned_structs(op, dtype, precision):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
+    from kernels_cu.runtime import nvrtc
+
+    launch, structs = implicit_gemm.schedule(task(op, *LAYER, dtype, precision, padding=1)).multiply
+    parameters = Signature(op, nvrtc.compile_kernel(launch.kernel, "sm_90").parameter_codes).parameters
+    sizes = [parameter.size for parameter in parameters if not parameter.is_pointer]
+    assert sizes == [128] * len(launch.tensor_maps) + [struct.itemsize for struct in structs]
+
+
+def test_the_emulator_plans_without_it():
+    x, w = np.zeros((8, 14, 14, 128), np.float16), np.zeros((128, 3, 3, 128), np.float16)
+    with kernels_cu.emulate("sm_90"):
+        assert "wgmma" not in kernels_cu.explain(x, w, layout="channels_last").tile
+
+
+def hopper_launches(cuda):
+    return list(filter(is_hopper, cuda.launches))
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
+def test_check(cuda, op, dtype, precision):
+    fn = partial(getattr(kernels_cu, OPS[op]), precision=precision)
+    family = {
+        "layout": "channels_last",
+        "channel_multiple": 64,
+        "groups": 1,
+        "dtypes": dtype,
+        "precision": precision,
+    }
+    include = ("negative_padding", "strided_views", "bias", "non_finite", "wide_range")
+    report = testing.check(fn, op, to_device=cuda.to_device, include=include, max_cases=80, **family)
+    assert not any(report.skipped.values())
+    assert len(hopper_launches(cuda)) >= (
+        0 if (op, dtype) == ("grad_weight", "float32") else 0.8 * report.total
+    )
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("op", PASSES)
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "geometry"),
+    [
+        ((2, 40, 64), (72, 5, 64), {"stride": 4, "dilation": 2, "padding": [(9, -1)]}),
+        ((3, 7, 6, 128), (64, 1, 2, 128), {"stride": 3}),
+        ((2, 5, 4, 7, 64), (64, 3, 2, 3, 64), {"stride": (2, 1, 3), "dilation": (3, 1, 2), "padding": 2}),
+        ((2, 9, 9, 128), (256, 3, 3, 64), {"groups": 2, "stride": 2, "padding": 1}),
+        ((2, 9, 9, 128), (128, 3, 3, 4), {"groups": 32, "padding": 1}),
+        ((48, 29, 31, 64), (64, 3, 3, 64), {"stride": (1, 2), "padding": 1}),
+    ],
+)
+def test_phases_groups_and_many_tiles_are_exact(cuda, op, dtype, x_shape, w_shape, geometry):
+    problem = operands(x_shape, w_shape, dtype, integers=True, **geometry)
+    assert np.array_equal(run_pass(cuda, op, *problem), exact_pass(op, *problem))
+    assert len(hopper_launches(cuda)) == 1
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("op", "dtype", "precision"),
+    [("forward", np.float16, "full"), ("grad_weight", bfloat16, "full"), ("forward", np.float32, "tf32")],
+)
+def test_a_stem_reads_rows_of_taps_as_channels(cuda, op, dtype, precision):
+    problem = operands(
+        (3, 31, 28, 3), (64, 7, 7, 3), dtype, integers=True, stride=2, padding=3, precision=precision
+    )
+    assert np.array_equal(run_pass(cuda, op, *problem), exact_pass(op, *problem))
+    assert len(hopper_launches(cuda)) == 1
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("activation", [None, "relu", "silu"])
+@pytest.mark.parametrize(
+    ("batch", "filters", "dtype", "precision"),
+    [(5, 77, np.float16, "full"), (300, 264, np.float16, "full"), (300, 200, np.float32, "tf32")],
+)
+def test_the_epilogue_is_fused(cuda, activation, batch, filters, dtype, precision):
+    x, w, residual, options = operands((batch, 13, 11, 192), (filters, 1, 1, 192), dtype, precision=precision)
+    x[0] = 0  # Here the bound is that of the addends alone, so a residual that was cut to TF32 would show.
+    for bias in (w[:, 0, 0, 0].copy(), w[:, 0, 0, 1].astype(np.float32)):
+        epilogue = {"bias": bias, "residual": residual, "activation": activation}
+        testing.assert_conv(cuda.conv(x, w, **epilogue, **options), x, w, **epilogue, **options)
+    assert hopper_launches(cuda) == cuda.launches
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("op", PASSES)
+def test_repeated_calls_on_other_arrays_give_the_same_bits(cuda, op):
+    """A replayed call must encode its tensor maps again. The first arrays stay alive, and are spoiled."""
+    x, w, dy, options = operands((32, 28, 28, 128), (128, 3, 3, 128), np.float16, padding=1)
+    first, second, *shape = arguments_of(op, x, w, dy)
+    kept, results = [], []
+    for _ in range(5):
+        arrays = cuda.to_device(first), cuda.to_device(second)
+        results.append(getattr(kernels_cu, CALLS[op])(*arrays, *shape, **options).get())
+        kept += [array.__imul__(0) for array in arrays]
+    assert len(hopper_launches(cuda)) == 5
+    assert results[0].any()
+    assert all(np.array_equal(result, results[0]) for result in results)

@@ -1,0 +1,85 @@
+"""What only a real GPU can show."""
+
+import numpy as np
+import pytest
+
+import kernels_cu
+from kernels_cu.runtime import gpu
+from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel
+from refconv import testing
+
+pytestmark = pytest.mark.gpu
+
+
+def test_work_goes_to_the_current_stream(cupy):
+    """On any other stream, the convolution would run before its input is written."""
+    x, w = cupy.zeros((1, 2, 64), "float32"), cupy.ones((2, 1, 3), "float32")
+    stall = Launch(library_kernel("runtime/timer.cu", "stall"), (1, 1, 1), (1, 1, 1))
+    gpu.current().launch(stall, 1)
+    x.fill(0)
+    for value in (1, 2, 3):  # The first call compiles, and later ones are replayed.
+        cupy.cuda.Device().synchronize()
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            gpu.current().launch(stall, 10**8)
+            x.fill(value)
+            y = kernels_cu.conv(x, w, groups=2)
+            stream.synchronize()
+        assert (y.get() == 3 * value).all()
+
+
+def test_a_warm_call_does_not_synchronise(cupy):
+    """Stream capture fails if anything waits for the GPU."""
+    x, w = cupy.ones((4, 1, 8, 40, 40), "float32"), cupy.ones((1, 1, 3, 3, 3), "float32")
+
+    def step():
+        y, pullback = kernels_cu.conv_vjp(x, w, padding=1, padding_mode="reflect", activation="relu")
+        return pullback(y).w
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        cupy.cuda.Device().synchronize()
+        expected = step().get()
+        stream.begin_capture()
+        dw = step()
+        stream.end_capture().launch(stream)
+        assert np.array_equal(dw.get(), expected)
+    assert (expected == 27 * x.size).all()
+
+
+def test_dynamic_shared_memory_beyond_the_default_limit(cupy):
+    source = """__global__ void last(int* out, int count) {
+      extern __shared__ int values[];
+      values[count - 1] = count;
+      *out = values[count - 1];
+    }"""
+    out = cupy.zeros(1, "int32")
+    gpu.current().launch(Launch(Kernel("last.cu", "last", source), (1, 1, 1), (1, 1, 1), 60_000), out, 15_000)
+    assert out.get()[0] == 15_000
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_video_layer_at_full_size(cuda, cupy, dtype, stride):
+    rng = cupy.random.default_rng(0)
+    options = {"stride": (1, stride, stride), "padding": 1, "groups": 54}
+    x = rng.standard_normal((8, 54, 16, 78, 78), dtype="float32").astype(dtype)
+    w = rng.standard_normal((54, 1, 3, 3, 3), dtype="float32").astype(dtype)
+    y, pullback = kernels_cu.conv_vjp(x, w, **options)
+    dy = rng.standard_normal(y.shape, dtype="float32").astype(dtype)
+    gradients = pullback(dy)
+    passes = [f"sliding_window_{op}" for op in ("forward", "grad_input", "grad_weight")]
+    assert cuda.ran == [*passes, "sum_partials"]
+    testing.assert_conv(y, x, w, sample=200, **options)
+    testing.assert_grad_input(gradients.x, dy, w, x.shape, sample=200, **options)
+    testing.assert_grad_weight(gradients.w, dy, x, w.shape, sample=8, **options)
+
+
+def test_a_gpu_that_may_not_be_current_is_made_so(cupy, monkeypatch):
+    """One GPU is enough: the runtime only claims to have another, and to be using it."""
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 2)
+    number = cupy.cuda.Device().id
+    for claimed in (number, number + 1):
+        monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda claimed=claimed: claimed)
+        backend = gpu.Gpu(number)
+        monkeypatch.setattr(gpu, "_gpu", lambda _, backend=backend: backend)
+        x, w = cupy.asarray(np.float32([[1], [2]])), cupy.asarray(np.float32([[[3], [4]]]))
+        assert [kernels_cu.conv(x, w, algorithm="direct").get().item() for _ in range(2)] == [11, 11]

@@ -1,0 +1,117 @@
+"""Every kernel compiles with NVRTC for each supported generation of GPU. No GPU is needed."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import kernels_cu
+from kernels_cu.runtime import context
+from kernels_cu.runtime.kernel import Kernel
+from kernels_cu.runtime.signature import Signature
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
+
+from kernels_cu.runtime import nvrtc
+from tests.libraries import has_gpu
+
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90a", "sm_120")
+
+GEMM = {"groups": 1, "algorithm": "implicit_gemm"}
+LAST = {"layout": "channels_last"}
+
+# x's shape, the taps, the dtype, the options: each is run forward and backward, to as many channels.
+# It is depthwise unless the options give the groups.
+CALLS = [
+    ((2, 2, 4, 4, 8), (3, 3, 3), np.float16, {"padding": 1, "activation": "silu"}),
+    ((2, 2, 4, 4, 8), (3, 3, 3), bfloat16, {"padding": 1, "stride": (1, 2, 2)}),
+    ((9, 2, 99, 99), (5, 5), np.float32, {"padding": 2, "padding_mode": "reflect"}),
+    ((2, 2, 5, 5), (3, 3), np.float16, {"padding": 1, "padding_mode": "circular", "algorithm": "direct"}),
+    ((2, 5, 5, 2), (3, 3), bfloat16, {"padding": 1, "layout": "channels_last", "activation": "relu"}),
+    ((2, 5, 5, 2), (3, 3), np.float16, {"padding": 1, "layout": "channels_last", "algorithm": "toeplitz"}),
+    ((2, 2, 9, 70), (31, 31), np.float16, {"padding": 15}),
+    ((2, 2, 7, 7), (13, 13), np.float32, {"padding": 6, "stride": 2}),
+    ((2, 2, 9), (4,), np.complex64, {"dilation": 2}),
+    ((2, 2, 4, 4), (3, 3), np.float16, {"algorithm": "direct", "activation": "relu"}),
+    ((2, 2, 9), (3,), np.float64, {"algorithm": "direct", "padding": 2**31, "stride": 2**31}),
+    ((2, 2, 9), (3,), np.complex128, {"algorithm": "direct"}),
+    ((2, 2, 9), (3,), np.uint8, {"algorithm": "direct"}),
+    ((2, 2, 9), (3,), np.int64, {"algorithm": "im2col"}),
+    ((2, 5, 5, 2), (3, 3), bfloat16, {"algorithm": "im2col", "layout": "channels_last"}),
+    ((9, 9, 9, 64), (3, 3), np.float16, {**GEMM, **LAST, "padding": 1}),
+    ((2, 3, 16, 16), (7, 7), np.float16, {**GEMM, "padding": 3, "stride": 2}),
+    ((2, 5, 5, 16), (3, 3), bfloat16, {**GEMM, **LAST, "groups": 4}),
+    ((2, 5, 5, 16), (3, 3), np.float32, {**GEMM, **LAST, "precision": "tf32"}),
+    ((2, 5, 5, 16), (3, 3), np.float32, {**GEMM, **LAST}),
+    ((2, 9, 4), (3,), np.float64, {**GEMM, **LAST}),
+    ((2, 9, 4), (3,), np.complex128, {**GEMM, **LAST}),
+    ((2, 9, 3), (3,), np.complex64, {**GEMM, **LAST, "stride": 2}),
+    ((2, 9, 3), (3,), np.int64, {**GEMM, **LAST, "stride": 2}),
+    ((1, 1, 4096), (300,), np.float32, {"algorithm": "tiled_direct"}),
+]
+
+
+def launches(arch, calls, monkeypatch):
+    """What the dispatcher would launch on ``arch``, with the arguments, without running any of it."""
+    seen = {}
+
+    def note(launch, arguments):
+        seen[launch.kernel] = arguments
+        return lambda bound: None, list(arguments)
+
+    with kernels_cu.emulate(arch):
+        monkeypatch.setattr(context.backend_for(()), "bind", note)
+        for x_shape, taps, dtype, options in calls:
+            channels = x_shape[-1 if "layout" in options else 1]
+            options = {"groups": channels, **options}
+            depth = channels // options["groups"]
+            w_shape = (channels, *taps, depth) if "layout" in options else (channels, depth, *taps)
+            x, w, bias = (np.zeros(shape, dtype) for shape in (x_shape, w_shape, channels))
+            y, pullback = kernels_cu.conv_vjp(x, w, bias, **options)
+            pullback(y)
+            kernels_cu.conv(x, w, bias, residual=y, **options)
+    return seen
+
+
+def assert_compile(seen, arch):
+    for kernel, arguments in seen.items():
+        cubin = nvrtc.compile_kernel(kernel, arch)
+        assert cubin.image.startswith(b"\x7fELF")
+        Signature(kernel.name, cubin.parameter_codes).bind(arguments, np.ndarray)
+
+
+def test_the_calls_reach_every_kernel(monkeypatch):
+    package = Path(kernels_cu.__file__).parent
+    sources = {
+        path.name: path.read_text()
+        for path in package.rglob("*.cu")
+        if path.parent.name not in ("bench", "stages")
+    }
+    del sources["hopper_gemm.cu"]  # The emulator never plans it, so test_hopper_gemm.py compiles it.
+    declared = {
+        (filename, name)
+        for filename, source in sources.items()
+        for name in re.findall(r"__global__ void(?: __launch_bounds__\(.*\))?\s+(\w+)\(", source)
+    }
+    assert len(declared) == sum(source.count("__global__") for source in sources.values())
+    assert {(kernel.filename, kernel.name) for kernel in launches("sm_80", CALLS, monkeypatch)} == declared
+
+
+def test_the_tuned_path_compiles_for_the_oldest_gpu(monkeypatch):
+    assert_compile(launches("sm_75", CALLS[1:2], monkeypatch), "sm_75")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("third", range(3))
+def test_every_kernel_compiles(third, monkeypatch):
+    """Without a GPU, for the oldest architecture and one of the later ones."""
+    for arch in ARCHITECTURES if has_gpu() else (ARCHITECTURES[0], ARCHITECTURES[1 + third]):
+        assert_compile(launches(arch, CALLS[third::3], monkeypatch), arch)
+
+
+def test_a_compile_error_names_the_line():
+    kernel = Kernel("broken.cu", "broken", "\n__global__ void broken() { no_such_name = 1; }")
+    with pytest.raises(kernels_cu.CompileError, match=r"broken\.cu\(2\).*no_such_name"):
+        nvrtc.compile_kernel(kernel, "sm_80")
