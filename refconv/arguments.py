@@ -13,7 +13,8 @@ Ints: TypeAlias = int | np.integer[Any] | Sequence[int] | NDArray[np.integer[Any
 Padding: TypeAlias = Ints | Sequence[int | Sequence[int]] | str
 PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular", "symmetric"]
 Layout: TypeAlias = Literal["channels_first", "channels_last"]
-Activation: TypeAlias = Literal["relu", "silu"] | None
+Activation: TypeAlias = str | None
+"""A name in :data:`refconv.activations.ACTIVATIONS`."""
 
 Shape: TypeAlias = tuple[int, ...]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]

@@ -5,25 +5,17 @@ A description depends only on shapes, dtypes and options, so a repeated call fin
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from refconv import arguments, dtypes
+from refconv.activations import ACTIVATIONS
 from refconv.arguments import Shape
 from refconv.dtypes import Array, DType
+from refconv.passes import CALLS, PASSES
 from refconv.problem import ConvProblem
-
-PASSES = ("forward", "grad_input", "grad_weight")
-ACTIVATIONS = ("relu", "silu")
-
-OPERAND_NAMES = {
-    "forward": ("x", "w"),
-    "transpose": ("x", "w"),
-    "grad_input": ("dy", "w"),
-    "grad_weight": ("dy", "x"),
-}
-RESULT_NAMES = {"forward": "y", "transpose": "y", "grad_input": "dx", "grad_weight": "dw"}
 
 
 class Options(NamedTuple):
@@ -44,6 +36,21 @@ class Options(NamedTuple):
     rank: int | None = None
     """The spatial rank that a call such as ``conv2d`` insists on."""
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any], rank: int | None = None) -> Options:
+        """Pick them out of a public call's arguments, by name."""
+        return cls(**{"rank": rank, **{name: given[name] for name in cls._fields if name in given}})
+
+
+class Addends(NamedTuple):
+    """The arrays that the epilogue adds to the sums before the activation. Each may be None."""
+
+    bias: Any = None
+    residual: Any = None
+
+
+NO_ADDENDS = Addends()
+
 
 @dataclass(frozen=True)
 class Call:
@@ -61,6 +68,8 @@ class Call:
     activation: str | None
     algorithm: str
     precision: str
+    conjugated: int | None = None
+    """The operand, 0 or 1, whose conjugate is used. Only the gradients of complex calls have one."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -69,12 +78,16 @@ class Call:
     def _hash(self) -> int:
         return hash(astuple(self))
 
+    @property
+    def shapes(self) -> tuple[Shape, Shape, Shape]:
+        """Those of the two operands and the result, in normal form."""
+        return PASSES[self.op].in_order(self.problem.x_shape, self.problem.w_shape, self.problem.y_shape)
+
     @cached_property
     def shape(self) -> Shape:
         """The result's shape, in the caller's layout."""
-        if self.op == "grad_weight":
-            return in_layout(self.problem.w_shape, self.channels_last)
-        return self.data_shape(self.problem.y_shape if self.op == "forward" else self.problem.x_shape)
+        shape = self.shapes[2]
+        return in_layout(shape, self.channels_last) if self.op == "grad_weight" else self.data_shape(shape)
 
     def data_shape(self, shape: Shape) -> Shape:
         """The problem's ``x_shape`` or ``y_shape`` as the caller sees it."""
@@ -113,30 +126,19 @@ def describe(
     first: Array,
     second: Array,
     options: Options,
-    bias: Array | None = None,
-    residual: Array | None = None,
+    addends: Addends = NO_ADDENDS,
     result_shape: Any = None,
 ) -> Call:
     """Check a call's arguments. ``op`` is a pass or ``"transpose"``; gradients need ``result_shape``."""
-    if result_shape is not None or op in PASSES[1:]:
+    if result_shape is not None or op.startswith("grad"):
         result_shape = arguments.shape("x_shape" if op == "grad_input" else "w_shape", result_shape)
-    stride, padding, dilation, groups, *middle, output_padding, rank = options
     # Plain integers are hashable, and cannot be mistaken in the cache for a 1.0 or a True.
-    key = (
-        op,
-        (first.shape, first.dtype),
-        (second.shape, second.dtype),
-        None if bias is None else (bias.shape, bias.dtype),
-        None if residual is None else (residual.shape, residual.dtype),
-        result_shape,
-        arguments.integers("stride", stride),
-        padding if isinstance(padding, str) else arguments.integers("padding", padding),
-        arguments.integers("dilation", dilation),
-        arguments.integers("groups", groups),
-        *middle,
-        arguments.integers("output_padding", output_padding),
-        rank,
+    plain = (
+        arguments.integers(name, value) if _holds_integers(name, value) else value
+        for name, value in zip(Options._fields, options)
     )
+    arrays = (None if array is None else (array.shape, array.dtype) for array in (first, second, *addends))
+    key = (op, *arrays, result_shape, *plain)
     try:
         return _describe(*key)
     except TypeError:
@@ -144,6 +146,11 @@ def describe(
     return _describe.__wrapped__(*key)
 
 
+def _holds_integers(name: str, value: Any) -> bool:
+    return not isinstance(value, str) if name == "padding" else name in _INTEGER_OPTIONS
+
+
+_INTEGER_OPTIONS = ("stride", "dilation", "groups", "output_padding")
 _Operand = tuple[Shape, DType]
 
 
@@ -158,11 +165,8 @@ def _describe(
     *given: Any,
 ) -> Call:
     options = Options(*given)
-    x_shape, w_shape = {
-        "grad_input": (result_shape, second[0]),
-        "grad_weight": (second[0], result_shape),
-    }.get(op, (first[0], second[0]))
-    first_name, second_name = OPERAND_NAMES[op]
+    x_shape, w_shape, _ = CALLS[op].by_role(first[0], second[0], result_shape)
+    first_name, second_name = CALLS[op].operands
     promoted = dtypes.promote(dtypes.check(first_name, first[1]), dtypes.check(second_name, second[1]))
     call = Call(
         op="grad_input" if op == "transpose" else op,
@@ -175,8 +179,9 @@ def _describe(
         activation=_activation(options.activation, promoted),
         algorithm=_name("algorithm", options.algorithm),
         precision=arguments.choice("precision", options.precision, ("full", "tf32")),
+        conjugated=1 if op.startswith("grad") and dtypes.is_complex(second[1]) else None,
     )
-    if op in PASSES[1:]:
+    if op.startswith("grad"):
         check_dy(first[0], call.data_shape(call.problem.y_shape))
     channels = call.problem.in_channels if op == "transpose" else call.problem.out_channels
     _check_addend("bias", bias, (channels,), "one value for each output channel", promoted)
@@ -234,9 +239,9 @@ def check_dy(shape: Shape, y_shape: Shape) -> None:
 
 
 @lru_cache(maxsize=4096)
-def other_pass(call: Call, op: str, promoted: DType, dtype: DType) -> Call:
+def other_pass(call: Call, op: str, promoted: DType, dtype: DType, conjugated: int | None = None) -> Call:
     """Another pass over the same problem, with no activation."""
-    return replace(call, op=op, promoted=promoted, dtype=dtype, activation=None)
+    return replace(call, op=op, promoted=promoted, dtype=dtype, activation=None, conjugated=conjugated)
 
 
 def describe_bias_gradient(dy: Array, layout: Any, dtype: Any) -> tuple[bool, DType]:

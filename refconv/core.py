@@ -6,7 +6,7 @@ NumPy in ``refconv``, CUDA in ``kernels_cu``.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from refconv import dtypes
 from refconv.call import (
-    OPERAND_NAMES,
+    NO_ADDENDS,
+    Addends,
     Call,
     Options,
     channels_first_view,
@@ -26,6 +27,7 @@ from refconv.call import (
     other_pass,
 )
 from refconv.dtypes import Array, DType
+from refconv.passes import CALLS
 
 
 class Gradients(NamedTuple):
@@ -60,14 +62,14 @@ class Engine(Arrays, Protocol):
     def accumulator(self, dtype: DType) -> DType:
         """The dtype in which products of ``dtype`` are summed."""
 
-    def run(self, call: Call, first: Array, second: Array, bias: Array, residual: Array, out: Array) -> Array:
+    def run(self, call: Call, first: Array, second: Array, addends: Addends, out: Array) -> Array:
         """One pass, its epilogue and its one rounding. Arrays are in the caller's layout, or None."""
 
     def sum_channels(self, dy: Array, dtype: DType, out: Array) -> Array:
         """Sum ``(N, K, *size)`` to ``(K,)``."""
 
-    def convert(self, array: Array, dtype: DType, conjugate: bool = False) -> Array:
-        """A new array with the same values, or their conjugates."""
+    def convert(self, array: Array, dtype: DType) -> Array:
+        """A new array with the same values."""
 
     def activate(self, z: Array, activation: str, dtype: DType) -> Array:
         """``activation(z)``, rounded to ``dtype``."""
@@ -102,10 +104,10 @@ def operand(engine: Arrays, name: str, value: Any, *others: Array) -> Array:
 
 
 def operands(
-    engine: Arrays, op: str, first: Any, second: Any, bias: Any = None, residual: Any = None
-) -> tuple[Array, Array, Array, Array]:
+    engine: Arrays, op: str, first: Any, second: Any, addends: Addends = NO_ADDENDS
+) -> tuple[Array, Array, Addends]:
     """A call's array arguments as the engine's arrays."""
-    first_name, second_name = OPERAND_NAMES[op]
+    first_name, second_name = CALLS[op].operands
     if not isinstance(first, _LISTS):
         first = engine.array(first_name, first)
         second = operand(engine, second_name, second, first)
@@ -113,28 +115,24 @@ def operands(
         both_lists = isinstance(second, _LISTS)
         second = operand(engine, second_name, second)
         first = operand(engine, first_name, first, *(() if both_lists else (second,)))
-    if bias is not None:
-        bias = operand(engine, "bias", bias, first, second)
-    if residual is not None:
-        residual = operand(engine, "residual", residual, first, second)
-    return first, second, bias, residual
+    named = zip(Addends._fields, addends)
+    taken = (value if value is None else operand(engine, name, value, first, second) for name, value in named)
+    return first, second, Addends._make(taken)
 
 
-def conv(
-    engine: Engine, op: str, x: Any, w: Any, bias: Any, residual: Any, options: Options, out: Any = None
-) -> Array:
-    """``conv`` for ``op="forward"``, and ``conv_transpose`` for ``op="transpose"``."""
-    x, w, bias, residual = operands(engine, op, x, w, bias, residual)
-    return engine.run(describe(op, x, w, options, bias, residual), x, w, bias, residual, out)
+def checked(
+    engine: Arrays, op: str, given: Mapping[str, Any], rank: int | None = None
+) -> tuple[Call, Array, Array, Addends]:
+    """Check a public call. ``op`` is one of ``CALLS``, and ``given`` has the call's arguments by name."""
+    first, second = (given[name] for name in CALLS[op].operands)
+    first, second, addends = operands(engine, op, first, second, Addends(*map(given.get, Addends._fields)))
+    result_shape = given.get(f"{CALLS[op].roles[2]}_shape")
+    return describe(op, first, second, Options.of(given, rank), addends, result_shape), first, second, addends
 
 
-def gradient(
-    engine: Engine, op: str, dy: Any, other: Any, shape: Any, options: Options, out: Any = None
-) -> Array:
-    """``conv_grad_input``, where ``other`` is w, and ``conv_grad_weight``, where it is x."""
-    dy, other, _, _ = operands(engine, op, dy, other)
-    call = describe(op, dy, other, options, result_shape=shape)
-    return engine.run(call, dy, conjugate(engine, other), None, None, out)
+def run(engine: Engine, op: str, given: Mapping[str, Any], rank: int | None = None) -> Array:
+    """Any public call of one pass."""
+    return engine.run(*checked(engine, op, given, rank), given.get("out"))
 
 
 def bias_gradient(engine: Engine, dy: Any, layout: Any, dtype: Any, out: Any = None) -> Array:
@@ -144,24 +142,18 @@ def bias_gradient(engine: Engine, dy: Any, layout: Any, dtype: Any, out: Any = N
     return engine.sum_channels(channels_first_view(dy) if channels_last else dy, result_dtype, out)
 
 
-def vjp(
-    engine: Engine, op: str, x: Any, w: Any, bias: Any, residual: Any, options: Options
-) -> tuple[Array, Pullback]:
+def vjp(engine: Engine, op: str, given: Mapping[str, Any]) -> tuple[Array, Pullback]:
     """``conv_vjp`` for ``op="forward"``, and ``conv_transpose_vjp`` for ``op="transpose"``."""
-    x, w, bias, residual = operands(engine, op, x, w, bias, residual)
-    call = describe(op, x, w, options, bias, residual)
+    call, x, w, addends = checked(engine, op, given)
     if call.activation is None:
-        z, y = None, engine.run(call, x, w, bias, residual, None)
+        z, y = None, engine.run(call, x, w, addends, None)
     else:
         # The slope needs the value before the activation, and before rounding could move it to zero.
         unrounded = other_pass(call, call.op, call.promoted, engine.accumulator(call.promoted))
-        z = engine.run(unrounded, x, w, bias, residual, None)
+        z = engine.run(unrounded, x, w, addends, None)
         y = engine.activate(z, call.activation, call.dtype)
-    return y, _Pullback(engine, call, x, w, z, _dtype_of(bias), _dtype_of(residual))
-
-
-def _dtype_of(addend: Array | None) -> DType | None:
-    return None if addend is None else addend.dtype
+    addend_dtypes = Addends._make(None if addend is None else addend.dtype for addend in addends)
+    return y, _Pullback(engine, call, x, w, z, addend_dtypes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,18 +165,17 @@ class _Pullback:
     x: Array
     w: Array
     z: Array | None
-    bias_dtype: DType | None
-    residual_dtype: DType | None
+    addend_dtypes: Addends
 
     def __call__(self, dy: Any) -> Gradients:
         engine, call = self.engine, self.call
         dy = self._checked(dy)
         dz = dy if call.activation is None else engine.activation_gradient(dy, self.z, call.activation)
-        x, w = conjugate(engine, self.x), conjugate(engine, self.w)
+        x, w = self.x, self.w
 
-        # Transposing swaps the roles of x and y.
-        dx_pass = ("grad_input" if call.op == "forward" else "forward", dz, w)
-        dw_pass = ("grad_weight", dz, x) if call.op == "forward" else ("grad_weight", x, dz)
+        # Transposing swaps the roles of x and y. The last item says which operand is not dz.
+        dx_pass = ("grad_input" if call.op == "forward" else "forward", dz, w, 1)
+        dw_pass = ("grad_weight", dz, x, 1) if call.op == "forward" else ("grad_weight", x, dz, 0)
         # An integer operand has no floating dtype to ask for, and gets that of the computation.
         default = dtypes.promote(dy.dtype, call.promoted)
 
@@ -200,9 +191,9 @@ class _Pullback:
             x=for_operand(x.dtype, partial(self._run, *dx_pass)),
             w=for_operand(w.dtype, partial(self._run, *dw_pass)),
             bias=for_operand(
-                self.bias_dtype, lambda dtype: engine.sum_channels(call.data_view(dz), dtype, None)
+                self.addend_dtypes.bias, lambda dtype: engine.sum_channels(call.data_view(dz), dtype, None)
             ),
-            residual=for_operand(self.residual_dtype, partial(engine.convert, dz)),
+            residual=for_operand(self.addend_dtypes.residual, partial(engine.convert, dz)),
         )
 
     def _checked(self, dy: Any) -> Array:
@@ -214,11 +205,7 @@ class _Pullback:
             raise TypeError(f"dy has dtype {dy.dtype}; expected a real dtype, as y is {self.call.dtype}")
         return dy
 
-    def _run(self, op: str, first: Array, second: Array, dtype: DType) -> Array:
-        call = other_pass(self.call, op, dtypes.promote(first.dtype, second.dtype), dtype)
-        return self.engine.run(call, first, second, None, None, None)
-
-
-def conjugate(engine: Engine, array: Array) -> Array:
-    """A gradient pass takes the conjugate of its second operand. A real array is returned as it is."""
-    return engine.convert(array, array.dtype, conjugate=True) if dtypes.is_complex(array.dtype) else array
+    def _run(self, op: str, first: Array, second: Array, saved: int, dtype: DType) -> Array:
+        conjugated = saved if dtypes.is_complex((first, second)[saved].dtype) else None
+        call = other_pass(self.call, op, dtypes.promote(first.dtype, second.dtype), dtype, conjugated)
+        return self.engine.run(call, first, second, NO_ADDENDS, None)

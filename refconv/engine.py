@@ -15,7 +15,7 @@ import numpy as np
 
 from refconv import activations, algorithms, dtypes, memory, padding
 from refconv.algorithms import im2col, toeplitz
-from refconv.call import Call
+from refconv.call import Addends, Call
 from refconv.dtypes import Array, DType
 from refconv.problem import ConvProblem
 
@@ -43,15 +43,15 @@ class NumPyEngine:
     def accumulator(self, dtype: DType) -> DType:
         return dtypes.widest(dtype)
 
-    def run(
-        self, call: Call, first: Array, second: Array, bias: Array | None, residual: Array | None, out: None
-    ) -> Array:
+    def run(self, call: Call, first: Array, second: Array, addends: Addends, out: None) -> Array:
         wide = dtypes.widest(call.promoted)
         algorithm = algorithms.choose(call.algorithm, call.problem, wide)
         _require_memory(call)
         result = np.empty(call.shape, call.dtype)
         target = call.result_view(result)
-        first, second = call.operand_views(first, second)
+        views = enumerate(call.operand_views(first, second))
+        first, second = (view.conj() if place == call.conjugated else view for place, view in views)
+        bias, residual = addends
         with np.errstate(all="ignore"):  # Inf and NaN are data here, not accidents.
             if call.op == "grad_weight":
                 target[...] = dtypes.round_once(_grad_weight(algorithm, call, first, second), call.dtype)
@@ -73,8 +73,8 @@ class NumPyEngine:
             total = dy.sum(axis=(0, *range(2, dy.ndim)), dtype=dtypes.widest(dy.dtype))
         return dtypes.round_once(total, dtype)
 
-    def convert(self, array: Array, dtype: DType, conjugate: bool = False) -> Array:
-        return dtypes.round_once(array.conj() if conjugate else array.copy(), dtype)
+    def convert(self, array: Array, dtype: DType) -> Array:
+        return dtypes.round_once(array.copy(), dtype)
 
     def activate(self, z: Array, activation: str, dtype: DType) -> Array:
         with np.errstate(all="ignore"):
@@ -82,7 +82,7 @@ class NumPyEngine:
 
     def activation_gradient(self, dy: Array, z: Array, activation: str) -> Array:
         with np.errstate(all="ignore"):
-            return activations.gradient(dy.real.astype(z.dtype), z, activation)
+            return activations.ACTIVATIONS[activation].gradient(dy.real.astype(z.dtype), z)
 
 
 NUMPY = NumPyEngine()

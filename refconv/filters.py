@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from refconv import arguments, core, dtypes
 from refconv.arguments import Shape
-from refconv.call import Options, check_dy
+from refconv.call import check_dy
 from refconv.dtypes import Array, DType
 from refconv.engine import NUMPY
 
@@ -68,9 +68,9 @@ class Package(Protocol):
 
     def reshape(self, array: Array, shape: Shape) -> Array: ...
 
-    def conv(self, x: Array, w: Array, options: Options) -> Array: ...
+    def conv(self, x: Array, w: Array, options: dict[str, Any]) -> Array: ...
 
-    def grad_input(self, dy: Array, w: Array, x_shape: Shape, options: Options) -> Array: ...
+    def grad_input(self, dy: Array, w: Array, x_shape: Shape, options: dict[str, Any]) -> Array: ...
 
 
 def vjp(package: Package, x: Any, chosen: Filter) -> tuple[Array, Callable[[Any], Array]]:
@@ -80,7 +80,7 @@ def vjp(package: Package, x: Any, chosen: Filter) -> tuple[Array, Callable[[Any]
     if x.ndim < 2 or 0 in x.shape[-2:]:
         raise ValueError(f"x has shape {x.shape}; expected (..., H, W), with at least one row and one column")
     w = package.weights(chosen, dtypes.FLOAT32 if dtypes.is_integer(dtype) else dtype)
-    options = Options(padding=w.shape[-1] // 2, padding_mode="replicate", dtype=w.dtype)
+    options = {"padding": w.shape[-1] // 2, "padding_mode": "replicate", "dtype": w.dtype}
     leading, size = x.shape[:-2], x.shape[-2:]
     y = package.conv(package.reshape(x, (math.prod(leading), 1, *size)), w, options)
     return y.reshape((*leading, w.shape[0], *size)), _Pullback(package, w, options, leading, size)
@@ -99,7 +99,7 @@ class _Pullback:
 
     package: Package
     w: Array
-    options: Options
+    options: dict[str, Any]
     leading: Shape
     size: Shape
 
@@ -123,11 +123,11 @@ class _NumPy:
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array.reshape(shape)
 
-    def conv(self, x: Array, w: Array, options: Options) -> Array:
-        return core.conv(NUMPY, "forward", x, w, None, None, options)
+    def conv(self, x: Array, w: Array, options: dict[str, Any]) -> Array:
+        return core.run(NUMPY, "forward", {"x": x, "w": w, **options})
 
-    def grad_input(self, dy: Array, w: Array, x_shape: Shape, options: Options) -> Array:
-        return core.gradient(NUMPY, "grad_input", dy, w, x_shape, options)
+    def grad_input(self, dy: Array, w: Array, x_shape: Shape, options: dict[str, Any]) -> Array:
+        return core.run(NUMPY, "grad_input", {"dy": dy, "w": w, "x_shape": x_shape, **options})
 
 
 def spatial_gradient(

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from refconv import core
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
-from refconv.call import Options
 from refconv.engine import NUMPY
 
 
@@ -30,20 +29,7 @@ def conv1d(
     dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """:func:`conv` in 1D, with the positional order of ``torch.nn.functional.conv1d``."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        activation=activation,
-        rank=1,
-    )
-    return core.conv(NUMPY, "forward", x, w, bias, residual, options)
+    return core.run(NUMPY, "forward", locals(), rank=1)
 
 
 def conv2d(
@@ -64,20 +50,7 @@ def conv2d(
     dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """:func:`conv` in 2D, with the positional order of ``torch.nn.functional.conv2d``."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        activation=activation,
-        rank=2,
-    )
-    return core.conv(NUMPY, "forward", x, w, bias, residual, options)
+    return core.run(NUMPY, "forward", locals(), rank=2)
 
 
 def conv3d(
@@ -98,20 +71,7 @@ def conv3d(
     dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """:func:`conv` in 3D, with the positional order of ``torch.nn.functional.conv3d``."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        activation=activation,
-        rank=3,
-    )
-    return core.conv(NUMPY, "forward", x, w, bias, residual, options)
+    return core.run(NUMPY, "forward", locals(), rank=3)
 
 
 def conv_transpose1d(
@@ -131,20 +91,7 @@ def conv_transpose1d(
     dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """:func:`conv_transpose` in 1D, with the positional order of PyTorch's ``conv_transpose1d``."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        output_padding=output_padding,
-        rank=1,
-    )
-    return core.conv(NUMPY, "transpose", x, w, bias, None, options)
+    return core.run(NUMPY, "transpose", locals(), rank=1)
 
 
 def conv_transpose2d(
@@ -164,20 +111,7 @@ def conv_transpose2d(
     dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """:func:`conv_transpose` in 2D, with the positional order of PyTorch's ``conv_transpose2d``."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        output_padding=output_padding,
-        rank=2,
-    )
-    return core.conv(NUMPY, "transpose", x, w, bias, None, options)
+    return core.run(NUMPY, "transpose", locals(), rank=2)
 
 
 def conv_transpose3d(
@@ -197,17 +131,4 @@ def conv_transpose3d(
     dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """:func:`conv_transpose` in 3D, with the positional order of PyTorch's ``conv_transpose3d``."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        output_padding=output_padding,
-        rank=3,
-    )
-    return core.conv(NUMPY, "transpose", x, w, bias, None, options)
+    return core.run(NUMPY, "transpose", locals(), rank=3)

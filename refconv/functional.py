@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from refconv import core
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
-from refconv.call import Options
 from refconv.core import Pullback
 from refconv.engine import NUMPY
 
@@ -60,10 +59,7 @@ def conv(
         >>> conv([[1.0, 2.0, 4.0, 8.0]], [[[-1.0, 1.0]]])
         array([[1., 2., 4.]])
     """
-    options = Options(
-        stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, activation=activation
-    )
-    return core.conv(NUMPY, "forward", x, w, bias, residual, options)
+    return core.run(NUMPY, "forward", locals())
 
 
 def conv_grad_input(
@@ -86,8 +82,7 @@ def conv_grad_input(
     The options are those of the forward call. ``x_shape`` is needed because a stride maps several input
     sizes to one output size. Padding is folded back, and a complex w is conjugated.
     """
-    options = Options(stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype)
-    return core.gradient(NUMPY, "grad_input", dy, w, x_shape, options)
+    return core.run(NUMPY, "grad_input", locals())
 
 
 def conv_grad_weight(
@@ -109,8 +104,7 @@ def conv_grad_weight(
 
     The options are those of the forward call. A complex x is conjugated. An empty batch gives zeros.
     """
-    options = Options(stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype)
-    return core.gradient(NUMPY, "grad_weight", dy, x, w_shape, options)
+    return core.run(NUMPY, "grad_weight", locals())
 
 
 def conv_grad_bias(
@@ -150,19 +144,7 @@ def conv_transpose(
             ``"same_lower"`` give ``size * stride`` outputs, and take no ``output_padding``.
         padding_mode: Only ``"zeros"``.
     """
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        output_padding=output_padding,
-    )
-    return core.conv(NUMPY, "transpose", x, w, bias, None, options)
+    return core.run(NUMPY, "transpose", locals())
 
 
 def conv_vjp(
@@ -192,10 +174,7 @@ def conv_vjp(
         >>> pullback([[1.0, 1.0]]).w
         array([[[3., 6.]]])
     """
-    options = Options(
-        stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, activation=activation
-    )
-    return core.vjp(NUMPY, "forward", x, w, bias, residual, options)
+    return core.vjp(NUMPY, "forward", locals())
 
 
 def conv_transpose_vjp(
@@ -215,16 +194,4 @@ def conv_transpose_vjp(
     dtype: DTypeLike | None = None,
 ) -> tuple[NDArray[Any], Pullback]:
     """The result of :func:`conv_transpose`, and a pullback like that of :func:`conv_vjp`."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        output_padding=output_padding,
-    )
-    return core.vjp(NUMPY, "transpose", x, w, bias, None, options)
+    return core.vjp(NUMPY, "transpose", locals())

@@ -66,7 +66,7 @@ def as_matrix(
     """
     from scipy.sparse import coo_array
 
-    options = Options(stride, padding, dilation, groups, padding_mode, flip, layout, dtype=dtype)
+    options = Options.of(locals())
     call, weights = _describe(w, x_shape, options)
     stored = _scipy_dtype(call.dtype, requested=dtype is not None)
     _require_memory(call)
@@ -103,19 +103,19 @@ def as_operator(
     """
     from scipy.sparse.linalg import LinearOperator
 
-    options = Options(stride, padding, dilation, groups, padding_mode, flip, layout, algorithm)
-    call, weights = _describe(w, x_shape, options._replace(dtype=dtype))
+    options = Options.of(locals())
+    call, weights = _describe(w, x_shape, options)
     # Refuse a bad algorithm now, not at the first product.
     algorithms.choose(call.algorithm, call.problem, dtypes.widest(call.dtype))
     weights = NUMPY.convert(weights, _scipy_dtype(call.dtype, requested=dtype is not None))
     shape = call.data_shape(call.problem.x_shape)
+    given = {**options._replace(dtype=None)._asdict(), "w": weights, "x_shape": shape}
 
     def forward(x: Array) -> Array:
-        return core.conv(NUMPY, "forward", np.asarray(x).reshape(shape), weights, None, None, options).ravel()
+        return core.run(NUMPY, "forward", {**given, "x": np.asarray(x).reshape(shape)}).ravel()
 
     def adjoint(dy: Array) -> Array:
-        dy = np.asarray(dy).reshape(call.shape)
-        return core.gradient(NUMPY, "grad_input", dy, weights, shape, options).ravel()
+        return core.run(NUMPY, "grad_input", {**given, "dy": np.asarray(dy).reshape(call.shape)}).ravel()
 
     return LinearOperator(_matrix_shape(call), matvec=forward, rmatvec=adjoint, dtype=weights.dtype)
 

@@ -49,11 +49,11 @@ def source(position: NDArray[np.intp], size: int, mode: str) -> NDArray[np.intp]
     if mode == "circular":
         return position % size
     if mode == "symmetric":
-        phase = position % (2 * size)
-        return np.minimum(phase, 2 * size - 1 - phase)
+        place = position % (2 * size)
+        return np.minimum(place, 2 * size - 1 - place)
     period = max(2 * size - 2, 1)  # reflect: the ends are not repeated
-    phase = position % period
-    return np.minimum(phase, period - phase)
+    place = position % period
+    return np.minimum(place, period - place)
 
 
 def _overlap(size: Shape, amounts: Pairs) -> tuple[tuple[slice, ...], tuple[slice, ...]]:

@@ -12,8 +12,8 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.engine import replay
+from kernels_cu.dispatch import planner
+from kernels_cu.engine import cuda_engine
 from kernels_cu.runtime import context, gpu
 from kernels_cu.runtime.emulator.backend import Emulator
 from refconv import algorithms
@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def _over_algorithms(groups):
     problem = ConvProblem.from_shapes((1, 2, 3), (2, 2 // groups, 3), groups=groups, stride=2, padding=1)
     pairs = [("refconv", name) for name in algorithms.applicable(problem)]
-    in_kernels_cu = dispatch.applicable("forward", problem, np.dtype(float), Emulator().device)
+    in_kernels_cu = planner.applicable("forward", problem, np.dtype(float), Emulator().device)
     pairs += [("kernels_cu", name) for name in in_kernels_cu]
     return pytest.mark.parametrize(("lib", "algorithm"), pairs, indirect=["lib"])
 
@@ -111,8 +111,8 @@ class Kernels:
             kernels = cls(backend)
             bind, bind_gemm, empty = backend.bind, backend.bind_gemm, backend.empty
 
-            def noting_bind(launch, arguments):
-                run, bound = bind(launch, arguments)
+            def noting_bind(launch, *arguments):
+                run, bound = bind(launch, *arguments)
                 return lambda values: (kernels.launches.append(launch), run(values)), bound
 
             def noting_bind_gemm(gemm):
@@ -126,7 +126,7 @@ class Kernels:
 
             monkeypatch.setattr(backend, "bind", noting_bind)
             monkeypatch.setattr(backend, "bind_gemm", noting_bind_gemm)
-            monkeypatch.setattr(replay, "recordings", {})
+            monkeypatch.setattr(cuda_engine, "replays", {})
             if has_gpu():
                 monkeypatch.setattr(backend, "empty", poisoned_empty)
             yield kernels

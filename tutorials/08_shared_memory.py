@@ -46,11 +46,11 @@ plt.show()
 print(f"inputs fetched for each output: {3 * (rows + 2) * (columns + 2) / (rows * columns):.1f}, not 27")
 
 # %%
-# The kernel now works in two phases. First the threads fill the tile. It has more elements than there are
+# The kernel now works in two parts. First the threads fill the tile. It has more elements than there are
 # threads, so they take turns in a loop, with neighbouring threads on neighbouring columns. Then each thread
 # computes its output from the tile alone.
 #
-# Between the phases stands ``__syncthreads()``, a *barrier*: no thread of the block goes on until all have
+# Between the parts stands ``__syncthreads()``, a *barrier*: no thread of the block goes on until all have
 # arrived. That is also why the early ``return`` has gone. A thread with no output still has its share of the
 # tile to fetch, and must still come to the barrier.
 

@@ -1,1 +1,9 @@
-"""The CUDA algorithms. ``NAME.py`` says whether ``NAME.cu`` applies, and picks its tile and launch."""
+"""The algorithms, one in each folder. No algorithm imports another, except that any may use ``direct``."""
+
+from importlib import import_module
+
+from kernels_cu.plan.task import Algorithm
+
+_FOLDERS = ("direct", "im2col", "implicit_gemm", "sliding_window", "tiled_direct", "toeplitz")
+
+ALGORITHMS: dict[str, Algorithm] = {name: import_module(f"{__name__}.{name}").ALGORITHM for name in _FOLDERS}

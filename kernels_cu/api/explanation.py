@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.engine.cuda_engine import CudaEngine, Operand, Precision, result_order
+from kernels_cu.api.functional import Operand, Precision
+from kernels_cu.dispatch import planner
+from kernels_cu.engine.bound_plan import place
 from kernels_cu.plan import roofline
-from kernels_cu.plan.placement import Placement, order_of, place
-from kernels_cu.plan.task import shapes
-from kernels_cu.runtime import context
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime import context, devices
 from refconv import arguments, core, dtypes, memory
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
-from refconv.call import OPERAND_NAMES, PASSES, Call, Options, describe, other_pass
+from refconv.call import NO_ADDENDS, Addends, other_pass
+from refconv.passes import PASSES
 
 
 class KernelLaunch(NamedTuple):
@@ -99,66 +97,40 @@ def explain(
         op: ``"forward"``, ``"grad_input"`` or ``"grad_weight"``. For a gradient, dy is taken to have the
             dtype and memory order that the forward result has by default.
     """
-    op = arguments.choice("op", op, PASSES)
-    engine = CudaEngine(context.backend_for((x, w)))
-    backend, device = engine.backend, engine.backend.device
-    x, w, bias, residual = core.operands(engine, "forward", x, w, bias, residual)
-    options = Options(
-        stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision, activation
-    )
-    call = describe("forward", x, w, options, bias, residual)
-    x, w = call.operand_views(x, w)
-    copies: dict[str, int] = {}  # and their sizes in bytes
-    if op == "forward":
-        first, second = place(backend, x), place(backend, w)
-        addends = bias, None if residual is None else call.data_view(residual)
-    else:
-        first = _new_result(
-            other_pass(call, "forward", call.promoted, call.promoted), place(backend, x), device
+    backend = context.backend_for((x, w))
+    op, device = arguments.choice("op", op, PASSES), backend.device
+    call, x, w, given = core.checked(backend, "forward", locals())
+    first, second, *rest, _ = place(backend, (x, w, *given, None))
+    addends = Addends(*rest)
+    if op != "forward":
+        dy = planner.new_result(
+            other_pass(call, "forward", call.promoted, call.promoted), device, first, "first"
         )
-        call, addends = other_pass(call, op, call.promoted, call.dtype), (None, None)
-        other = w if op == "grad_input" else x
-        second = place(backend, other)
-        if dtypes.is_complex(other.dtype) and other.size:
-            copies[f"the conjugate of {OPERAND_NAMES[op][1]}"] = other.nbytes
-            second = Placement.ordered(other.shape, other.dtype, order_of(other))
-            second = _as_weight(call, second) if op == "grad_input" else second
-    placed = (None if addend is None else place(backend, addend) for addend in addends)
-    plan = dispatch.plan(call, device, first, second, _new_result(call, first, device), *placed)
-
-    names = (*OPERAND_NAMES[op], "the result", "bias", "residual")
-    copies |= {name: copy.nbytes for name, copy in zip(names, plan.copies or ()) if copy}
-    sizes = zip(shapes(op, call.problem), (first.dtype, second.dtype, call.dtype))
-    traffic = sum(math.prod(shape) * kind.itemsize for shape, kind in sizes)
-    traffic += sum(addend.nbytes for addend in addends if addend is not None)
+        first, second, addends = (
+            dy,
+            replace(second if op == "grad_input" else first, buffer="second"),
+            NO_ADDENDS,
+        )
+        call = other_pass(call, op, call.promoted, call.dtype, 1 if dtypes.is_complex(second.dtype) else None)
+    route = planner.route(call, device, first, second, addends)
+    plan = route.plan(next(route.candidates()))
+    own = replace(plan, steps=plan.steps[len(route.before) : len(plan.steps) - len(route.after)])
+    traffic = sum(array.nbytes for array in (first, second, *addends, plan.result) if array)
     flops = roofline.flops(call.problem, call.promoted)
-    peaks, whose = roofline.peaks_for(device.name)
+    peaks, whose = devices.peaks_for(device.name)
     floor_us, bound = roofline.floor(
         traffic, flops, peaks.memory, peaks.arithmetic(call.promoted, call.precision)
     )
     return Explanation(
         algorithm=plan.algorithm,
         reason=plan.reason,
-        tile=plan.schedule.tile,
-        launches=tuple(
-            KernelLaunch(item.kernel.entry, item.grid, item.block) for item in plan.schedule.launches
-        ),
-        copies=tuple(copies),
-        workspace_bytes=plan.schedule.workspace_bytes + sum(copies.values()),
+        tile=plan.tile,
+        launches=tuple(KernelLaunch(item.kernel.entry, item.grid, item.block) for item in own.launches),
+        copies=plan.copies,
+        workspace_bytes=plan.workspace_bytes,
         bound=bound,
         floor_us=floor_us,
         bytes=traffic,
         flops=flops,
         rates=whose,
     )
-
-
-def _new_result(call: Call, first: Placement, device: Device) -> Placement:
-    """Where the result that the engine would allocate lies, in normal form."""
-    channels_last = result_order(call, first.strides, device.memory_bytes) is not None or call.channels_last
-    result = Placement.dense(shapes(call.op, call.problem)[2], call.dtype, channels_last)
-    return _as_weight(call, result) if call.op == "grad_weight" else result
-
-
-def _as_weight(call: Call, array: Placement) -> Placement:
-    return array.flipped(call.problem.w_shape) if call.flip else array

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from kernels_cu.engine import replay
-from kernels_cu.engine.cuda_engine import Operand
+from kernels_cu.api.functional import Operand, conv, conv_grad_input
 from kernels_cu.runtime import context
 from kernels_cu.runtime.backend import Backend
 from refconv import filters
 from refconv.arguments import Shape
-from refconv.call import Options
 from refconv.dtypes import Array, DType
 from refconv.filters import Filter, Mode
 
@@ -42,12 +41,11 @@ class _Cuda:
         with array.device:  # If CuPy has to copy, it copies to the current GPU.
             return array.reshape(shape)
 
-    def conv(self, x: Array, w: Array, options: Options) -> Array:
-        return replay.call("forward", (x, w, None, None, None), options[: replay.COMMON_OPTIONS])
+    def conv(self, x: Array, w: Array, options: dict[str, Any]) -> Array:
+        return conv(x, w, **options)
 
-    def grad_input(self, dy: Array, w: Array, x_shape: Shape, options: Options) -> Array:
-        arrays = dy, w, None, None, None
-        return replay.call("grad_input", arrays, options[: replay.COMMON_OPTIONS], shape=x_shape)
+    def grad_input(self, dy: Array, w: Array, x_shape: Shape, options: dict[str, Any]) -> Array:
+        return conv_grad_input(dy, w, x_shape, **options)
 
 
 def spatial_gradient(x: Operand, mode: Mode = "sobel", order: int = 1, normalized: bool = True) -> Array:

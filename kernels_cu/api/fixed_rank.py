@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from kernels_cu.api.functional import Operand, Precision
 from kernels_cu.engine import replay
-from kernels_cu.engine.cuda_engine import Operand, Precision
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
 from refconv.dtypes import Array
 
@@ -30,8 +30,7 @@ def conv1d(
     out: Array | None = None,
 ) -> Array:
     """:func:`conv` in 1D, with the positional order of ``torch.nn.functional.conv1d``."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation, rank=1)
+    return replay.call("forward", locals(), rank=1)
 
 
 def conv2d(
@@ -54,8 +53,7 @@ def conv2d(
     out: Array | None = None,
 ) -> Array:
     """:func:`conv` in 2D, with the positional order of ``torch.nn.functional.conv2d``."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation, rank=2)
+    return replay.call("forward", locals(), rank=2)
 
 
 def conv3d(
@@ -78,8 +76,7 @@ def conv3d(
     out: Array | None = None,
 ) -> Array:
     """:func:`conv` in 3D, with the positional order of ``torch.nn.functional.conv3d``."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation, rank=3)
+    return replay.call("forward", locals(), rank=3)
 
 
 def conv_transpose1d(
@@ -101,8 +98,7 @@ def conv_transpose1d(
     out: Array | None = None,
 ) -> Array:
     """:func:`conv_transpose` in 1D, with the positional order of PyTorch's ``conv_transpose1d``."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("transpose", (x, w, bias, None, out), options, output_padding=output_padding, rank=1)
+    return replay.call("transpose", locals(), rank=1)
 
 
 def conv_transpose2d(
@@ -124,8 +120,7 @@ def conv_transpose2d(
     out: Array | None = None,
 ) -> Array:
     """:func:`conv_transpose` in 2D, with the positional order of PyTorch's ``conv_transpose2d``."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("transpose", (x, w, bias, None, out), options, output_padding=output_padding, rank=2)
+    return replay.call("transpose", locals(), rank=2)
 
 
 def conv_transpose3d(
@@ -147,5 +142,4 @@ def conv_transpose3d(
     out: Array | None = None,
 ) -> Array:
     """:func:`conv_transpose` in 3D, with the positional order of PyTorch's ``conv_transpose3d``."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("transpose", (x, w, bias, None, out), options, output_padding=output_padding, rank=3)
+    return replay.call("transpose", locals(), rank=3)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any, Literal, TypeAlias
+
 from numpy.typing import DTypeLike
 
 from kernels_cu.engine import replay
-from kernels_cu.engine.cuda_engine import Operand, Precision
+from kernels_cu.engine.cuda_engine import CudaEngine
+from kernels_cu.runtime import context
 from refconv import core
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
-from refconv.call import Options
 from refconv.core import Pullback
 from refconv.dtypes import Array
+
+Operand: TypeAlias = Any
+"""A CuPy array, another library's GPU array or a list; inside :func:`kernels_cu.emulate`, a NumPy array."""
+Precision: TypeAlias = Literal["full", "tf32"]
 
 
 def conv(
@@ -44,8 +50,7 @@ def conv(
         precision: ``"tf32"`` allows float32 products to be rounded to TF32; ``"full"`` never does.
         out: An array to write into, with the result's shape and dtype, apart from every operand.
     """
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("forward", (x, w, bias, residual, out), options, activation)
+    return replay.call("forward", locals())
 
 
 def conv_grad_input(
@@ -66,8 +71,7 @@ def conv_grad_input(
     out: Array | None = None,
 ) -> Array:
     """:func:`refconv.conv_grad_input` on CuPy arrays. :func:`conv` describes the options."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("grad_input", (dy, w, None, None, out), options, shape=x_shape)
+    return replay.call("grad_input", locals())
 
 
 def conv_grad_weight(
@@ -88,8 +92,7 @@ def conv_grad_weight(
     out: Array | None = None,
 ) -> Array:
     """:func:`refconv.conv_grad_weight` on CuPy arrays. :func:`conv` describes the options."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("grad_weight", (dy, x, None, None, out), options, shape=w_shape)
+    return replay.call("grad_weight", locals())
 
 
 def conv_grad_bias(
@@ -100,7 +103,7 @@ def conv_grad_bias(
     out: Array | None = None,
 ) -> Array:
     """:func:`refconv.conv_grad_bias` on CuPy arrays. :func:`conv` describes the options."""
-    return core.bias_gradient(replay.ReplayingEngine(dy), dy, layout, dtype, out)
+    return core.bias_gradient(CudaEngine(context.backend_for((dy,))), dy, layout, dtype, out)
 
 
 def conv_transpose(
@@ -122,8 +125,7 @@ def conv_transpose(
     out: Array | None = None,
 ) -> Array:
     """:func:`refconv.conv_transpose` on CuPy arrays. :func:`conv` describes the options."""
-    options = stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision
-    return replay.call("transpose", (x, w, bias, None, out), options, output_padding=output_padding)
+    return replay.call("transpose", locals())
 
 
 def conv_vjp(
@@ -145,20 +147,7 @@ def conv_vjp(
     precision: Precision = "full",
 ) -> tuple[Array, Pullback]:
     """:func:`refconv.conv_vjp` on CuPy arrays. :func:`conv` describes the options."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        precision,
-        activation=activation,
-    )
-    return core.vjp(replay.ReplayingEngine(x, w), "forward", x, w, bias, residual, options)
+    return core.vjp(CudaEngine(context.backend_for((x, w))), "forward", locals())
 
 
 def conv_transpose_vjp(
@@ -179,17 +168,4 @@ def conv_transpose_vjp(
     precision: Precision = "full",
 ) -> tuple[Array, Pullback]:
     """:func:`refconv.conv_transpose_vjp` on CuPy arrays. :func:`conv` describes the options."""
-    options = Options(
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        flip,
-        layout,
-        algorithm,
-        dtype,
-        precision,
-        output_padding=output_padding,
-    )
-    return core.vjp(replay.ReplayingEngine(x, w), "transpose", x, w, bias, None, options)
+    return core.vjp(CudaEngine(context.backend_for((x, w))), "transpose", locals())

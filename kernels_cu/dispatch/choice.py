@@ -12,7 +12,7 @@ from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
 from kernels_cu.algorithms.sliding_window import launches as sliding_window
 from kernels_cu.algorithms.tiled_direct import launches as tiled_direct
 from kernels_cu.algorithms.toeplitz import launches as toeplitz
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.devices import Device
 from refconv import dtypes
 from refconv.call import Call
 

@@ -1,1 +1,1 @@
-"""Run plans: check ``out``, allocate the buffers, launch the steps, and replay calls that were seen before."""
+"""Run plans: check ``out``, allocate the buffers, launch the steps, and replay familiar calls."""

@@ -1,183 +1,75 @@
 """Make a repeated call cheap on the host.
 
-Checking arguments and planning take longer than a small kernel runs. But they depend only on the options
-and on where the arrays lie, and all that comes of them is some allocations and launches. So the first
-call of a kind is recorded, and later ones replay the recording on their own arrays.
+The engine keeps the bound plan of each kind of call, but to find it there, the arguments must first be
+checked, which takes longer than a small kernel runs. So the plan is also kept under the arguments exactly as
+they were written. That is only a shortcut: a call that misses it is still replayed by the engine.
 """
 
 from __future__ import annotations
 
-import itertools
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from kernels_cu.engine import cuda_engine
 from kernels_cu.engine.cuda_engine import CudaEngine
-from kernels_cu.engine.output import share_memory
-from kernels_cu.engine.recording import Recorder, Recording
+from kernels_cu.plan.steps import GIVEN
 from kernels_cu.runtime import context
-from kernels_cu.runtime.backend import Backend
 from refconv import core
-from refconv.call import OPERAND_NAMES, Call, Options
-from refconv.dtypes import Array, DType
+from refconv.dtypes import Array
+from refconv.passes import CALLS
 
-_CAPACITY = 4096
-COMMON_OPTIONS = Options._fields.index("activation")
-"""How many fields of :class:`Options` every call takes."""
 _BY_VALUE = 2
 """The last version of marshal's format whose bytes do not depend on which equal objects are the same."""
+_ABSENT = ""
+"""A name that no argument has. It stands for the arrays that a call does not take."""
 
-recordings: dict[tuple[Any, ...], Recording | None] = {}
-"""None marks a kind of call that cannot be replayed."""
+_Pick = Callable[[dict[str, Any]], tuple[Any, ...]]
+_picks: dict[tuple[str, int | None], tuple[_Pick, _Pick]] = {}
+"""For each public function, what takes the arrays from its arguments, and what takes all other values."""
 
 
-def call(
-    op: str,
-    arrays: tuple[Any, ...],
-    options: tuple[Any, ...],
-    activation: Any = None,
-    output_padding: Any = 0,
-    rank: int | None = None,
-    shape: Any = None,
-) -> Array:
-    """:func:`refconv.core.conv` or :func:`refconv.core.gradient` on CUDA.
+def _learn(op: str, rank: int | None, given: dict[str, Any]) -> tuple[_Pick, _Pick]:
+    arrays = [name if name in given else _ABSENT for name in (*CALLS[op].operands, *GIVEN[2:])]
+    options = [name for name in given if name not in (*arrays, _ABSENT, "dtype")]
+    return _picks.setdefault((op, rank), (itemgetter(*arrays), itemgetter(*options)))
 
-    Args:
-        op: A pass, or ``"transpose"``.
-        arrays: The two operands, the bias, the residual and ``out``.
-        options: The common fields of :class:`Options`, as a plain tuple, which is much quicker to make.
-        shape: A gradient's.
-    """
+
+def call(op: str, given: dict[str, Any], rank: int | None = None) -> Array:
+    """:func:`refconv.core.run` on CUDA. ``given`` is all of a public function's arguments, by name."""
+    given[_ABSENT] = None
+    pick_arrays, pick_options = _picks.get((op, rank)) or _learn(op, rank, given)
+    arrays, options, dtype = pick_arrays(given), pick_options(given), given["dtype"]
     backend = context.backend_for(arrays)
-    settings = op, options, activation, output_padding, rank, shape
+    facts = backend.identify(arrays)
     try:
-        recording = recordings.get(_key(backend, settings, arrays))
-    except (TypeError, ValueError):  # A setting cannot be hashed or marshalled.
-        recording = None
-    if recording is not None and (result := recording.play(backend, arrays)) is not None:
-        return result
-    return _unfamiliar(backend, settings, arrays)
+        # Unlike the numbers themselves, their bytes tell 1 from 1.0 and True, and can be made of a list.
+        key = backend, pick_options, marshal.dumps(options, _BY_VALUE), dtype, facts
+        replay = cuda_engine.replays.get(key)
+    except (TypeError, ValueError):  # An option cannot be marshalled or hashed, so it is not plain.
+        key = replay = None
+    if replay is not None and not (replay.vicinity and replay.vicinity.holds(arrays)):
+        return replay.plan.run(arrays)
+
+    engine, names = CudaEngine(backend), (*CALLS[op].operands, *GIVEN[2:])
+    adopted = {name: backend.adopt(name, array) for name, array in zip(names, arrays)}
+    described, first, second, addends = core.checked(engine, op, given | adopted, rank)
+    arrays = first, second, *addends, adopted["out"]
+    replay = engine.prepare(described, arrays)
+    if (
+        facts is not None
+        and _is_plain(options)
+        and (dtype is None or isinstance(dtype, str | type | np.dtype))
+    ):
+        cuda_engine.remember(key, replay)
+    return replay.plan.run(arrays)
 
 
-def _key(backend: Backend, settings: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, ...]:
-    """Unlike the numbers themselves, their bytes tell 1 from 1.0 and True, and can be made of a list."""
-    op, options, activation, output_padding, rank, shape = settings
-    stride, padding, dilation, groups, padding_mode, flip, layout, algorithm, dtype, precision = options
-    first, second, bias, residual, out = arrays
-    identify = backend.identify
-    numbers = marshal.dumps((stride, padding, dilation, groups, flip, output_padding, shape), _BY_VALUE)
-    return (
-        backend,
-        op,
-        padding_mode,
-        layout,
-        algorithm,
-        dtype,
-        precision,
-        activation,
-        rank,
-        numbers,
-        identify(first),
-        identify(second),
-        bias is None or identify(bias),
-        residual is None or identify(residual),
-        out is None or identify(out),
-    )
-
-
-def _unfamiliar(backend: Backend, settings: tuple[Any, ...], given: Sequence[Any]) -> Array:
-    """Look again with the arguments in their plainest form, and failing that, take the full path."""
-    op, common, activation, output_padding, rank, shape = settings
-    names = (*OPERAND_NAMES[op], "bias", "residual", "out")
-    arrays = [array if array is None else backend.adopt(name, array) for name, array in zip(names, given)]
-    first, second, bias, residual, out = arrays
-
-    def compute(on: Any) -> Array:
-        options = Options._make((*common, activation, output_padding, rank))
-        if op in ("forward", "transpose"):
-            return core.conv(CudaEngine(on), op, first, second, bias, residual, options, out)
-        return core.gradient(CudaEngine(on), op, first, second, shape, options, out)
-
-    try:
-        key = _key(backend, _plain(settings), arrays)
-        hash(key)
-    except (TypeError, ValueError):  # No key could say all that there is to say about the call.
-        return compute(backend)
-    return _replay_or_record(backend, key, arrays, compute)
-
-
-def _replay_or_record(
-    backend: Backend, key: tuple[Any, ...], arrays: Sequence[Any], compute: Callable[[Any], Array]
-) -> Array:
-    """``key`` ends with what the backend makes of each array. ``compute`` takes a backend."""
-    if None in key[-len(arrays) :]:
-        return compute(backend)
-    # One array in two roles, as in conv(x, w, residual=x), gives a recording that suits only such calls.
-    places = [(place, array) for place, array in enumerate(arrays) if array is not None]
-    key = (*key, *((i, j) for (i, one), (j, other) in itertools.combinations(places, 2) if one is other))
-    recording = recordings.get(key)
-    if recording is not None and (result := recording.play(backend, arrays)) is not None:
-        return result
-    if key in recordings:
-        return compute(backend)
-
-    recorder = Recorder(backend)
-    result = compute(recorder)
-    # A recording tells arrays apart by their addresses, so operands that overlap could be confused.
-    pairs = itertools.combinations([array for _, array in places], 2)
-    if not any(one is not other and share_memory(backend, one, other) for one, other in pairs):
-        if len(recordings) >= _CAPACITY:
-            recordings.clear()
-        recordings[key] = recorder.finish(arrays, result)
-    return result
-
-
-def _plain(value: Any) -> Any:
-    """The same with Python's integers. marshal would give only the raw bytes of a NumPy scalar or array."""
+def _is_plain(value: Any) -> bool:
+    """Whether marshal records its type. Of a NumPy scalar or array it gives only the raw bytes."""
     if type(value) in (tuple, list):
-        return type(value)(map(_plain, value))
-    if value is None or type(value) in (int, bool, str) or isinstance(value, (type, np.dtype)):
-        return value
-    if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
-        return int(value)
-    raise ValueError(f"{type(value).__name__} has no plain form")
-
-
-class ReplayingEngine:
-    """A :class:`refconv.core.Engine` for calls of several steps, such as a pullback. It replays each."""
-
-    __slots__ = ("accumulator", "array", "backend", "upload")
-
-    def __init__(self, *operands: Any) -> None:
-        plain = CudaEngine(context.backend_for(operands))
-        self.backend, self.accumulator = plain.backend, plain.accumulator
-        self.array, self.upload = plain.array, plain.upload
-
-    def _step(
-        self, kind: tuple[Any, ...], arrays: tuple[Any, ...], do: Callable[[CudaEngine], Array]
-    ) -> Array:
-        backend = self.backend
-        key = backend, kind, *[array is None or backend.identify(array) for array in arrays]
-        return _replay_or_record(backend, key, arrays, lambda on: do(CudaEngine(on)))
-
-    def run(self, call: Call, first: Array, second: Array, bias: Array, residual: Array, out: Array) -> Array:
-        arrays = first, second, bias, residual, out
-        return self._step(("run", call), arrays, lambda engine: engine.run(call, *arrays))
-
-    def sum_channels(self, dy: Array, dtype: DType, out: Array) -> Array:
-        arrays = dy, None, None, None, out
-        return self._step(("sum", dtype), arrays, lambda engine: engine.sum_channels(dy, dtype, out))
-
-    def convert(self, array: Array, dtype: DType, conjugate: bool = False) -> Array:
-        kind, arrays = ("convert", dtype, conjugate), (array, None, None, None, None)
-        return self._step(kind, arrays, lambda engine: engine.convert(array, dtype, conjugate))
-
-    def activate(self, z: Array, activation: str, dtype: DType) -> Array:
-        kind, arrays = ("activate", activation, dtype), (z, None, None, None, None)
-        return self._step(kind, arrays, lambda engine: engine.activate(z, activation, dtype))
-
-    def activation_gradient(self, dy: Array, z: Array, activation: str) -> Array:
-        kind, arrays = ("slope", activation), (dy, z, None, None, None)
-        return self._step(kind, arrays, lambda engine: engine.activation_gradient(dy, z, activation))
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (int, float, bool, str)

@@ -32,7 +32,7 @@ __device__ __forceinline__ Index peel(Index& index, Size size) {
 }
 
 // Division by a run-time constant takes some twenty instructions. With a reciprocal from the host
-// (abi.divisor) it takes three. Dividends are below 2^31.
+// (structs.divisor) it takes three. Dividends are below 2^31.
 struct Divisor {
   unsigned value, reciprocal, shift;
 

@@ -2,27 +2,25 @@
 // All three are run-time choices, to keep the compiled variants few.
 #pragma once
 
+#include "activations.cuh"
 #include "bundle.cuh"
 
-enum Activation : int { kNoActivation, kRelu, kSilu };
-
-// The hardware's approximations are good to a few units in the last place, and need no branches.
-__device__ __forceinline__ float sigmoid(float z) { return __fdividef(1, 1 + __expf(-z)); }
-__device__ __forceinline__ double sigmoid(double z) { return 1 / (1 + exp(-z)); }
-
-// Written so that a NaN stays a NaN, which fmax(z, 0) would not.
-template <typename Acc>
-__device__ __forceinline__ Acc activate(Acc z, int activation) {
-  if constexpr (kSame<Acc, float> || kSame<Acc, double>) {
-    if (activation == kRelu) return z < 0 ? 0 : z;
-    if (activation == kSilu) return z * sigmoid(z);
-  }
+// Only real floats have activations, and the host refuses one for any other type.
+template <typename Acc, int kCode>
+__device__ __forceinline__ Acc activate(Acc z, Activation<kCode> activation) {
+  if constexpr (kSame<Acc, float> || kSame<Acc, double>) z = activation.at(z, z).value;
   return z;
 }
 
-template <typename Acc, int kCount>
-__device__ __forceinline__ Bundle<Acc, kCount> activate(Bundle<Acc, kCount> z, int activation) {
+template <typename Acc, int kCount, int kCode>
+__device__ __forceinline__ Bundle<Acc, kCount> activate(Bundle<Acc, kCount> z, Activation<kCode> activation) {
   return each_channel<kCount>([&](int i) { return activate(z.channels[i], activation); });
+}
+
+template <typename Acc>
+__device__ __forceinline__ Acc activate(Acc z, int code) {
+  with_activation(code, [&](auto activation) { z = activate(z, activation); });
+  return z;
 }
 
 // A bias or residual holds either the operands' type or, if it is "wide", the accumulator's.

@@ -13,8 +13,8 @@ __device__ __forceinline__ Index source_of(Index position, Index size, Index mod
   if (mode == kZeros) return -1;
   if (mode == kReplicate || size == 1) return position < 0 ? 0 : size - 1;
   const Index period = mode == kCircular ? size : mode == kSymmetric ? 2 * size : 2 * size - 2;
-  const Index phase = (position % period + period) % period;
-  return phase < size ? phase : period - phase - (mode == kSymmetric);
+  const Index place = (position % period + period) % period;
+  return place < size ? place : period - place - (mode == kSymmetric);
 }
 
 // Calls visit(position) for each position in [begin, end) that reads `element`: its own, and some on

@@ -80,11 +80,8 @@ template <typename From, typename Acc, typename To, typename Index>
 __global__ void activation_gradient(const From* dy, const Acc* z, To* dz, int activation, Mapping<Index> m) {
   const Index index = global_thread<Index>();
   if (index >= m.count) return;
-  const From gradient = dy[offset_of(position_of(index, m.shape), m.source_strides)];
-  if (activation == kRelu) {
-    dz[index] = convert<To>(z[index] <= 0 ? From{} : gradient);
-  } else {
-    const Acc s = sigmoid(z[index]);
-    dz[index] = convert<To>(convert<Acc>(gradient) * s * (1 + z[index] * (1 - s)));
-  }
+  const auto gradient =
+      convert<Accumulator<To>>(dy[offset_of(position_of(index, m.shape), m.source_strides)]);
+  with_activation(activation,
+                  [&](auto chosen) { dz[index] = convert<To>(chosen.at(z[index], gradient).gradient); });
 }

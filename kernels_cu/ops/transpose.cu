@@ -21,7 +21,7 @@ struct Matrices {
   long long batch, rows, columns;
 };
 
-struct Tiling {
+struct TransposeTiling {
   Divisor rows, columns;        // of a tile
   Divisor down, across;         // tiles in a matrix
   Divisor read_run, write_run;  // elements in a run of a whole tile
@@ -62,15 +62,15 @@ constexpr int kPiece = kSize < 4 ? 4 : kSize;
 // host fits to the tile's width, parts the lanes that read down a column. A wide tile then has no
 // conflicts. In a narrow one a warp spans columns unevenly, and a load may take two or three turns.
 template <int kSize>
-__device__ __forceinline__ unsigned swizzle(unsigned byte, const Tiling& t) {
+__device__ __forceinline__ unsigned swizzle(unsigned byte, const TransposeTiling& t) {
   const unsigned for_stores = (byte / 128 * kPiece<kSize>) % kWidest;
   const unsigned for_loads = ((byte >> t.swizzle_shift) * t.swizzle_step) & t.swizzle_mask;
   return byte ^ for_stores ^ for_loads;
 }
 
 template <int kSize, int kBytes>
-__device__ __forceinline__ void load_tile(const Bits<kSize>* source, const Runs& runs, const Tiling& t,
-                                          unsigned char* tile) {
+__device__ __forceinline__ void load_tile(const Bits<kSize>* source, const Runs& runs,
+                                          const TransposeTiling& t, unsigned char* tile) {
   if constexpr (kBytes > kSize) {
     if (t.read_bytes < kBytes) return load_tile<kSize, kBytes / 2>(source, runs, t, tile);
   }
@@ -103,7 +103,7 @@ __device__ __forceinline__ void load_tile(const Bits<kSize>* source, const Runs&
 
 // The kCount elements that follow one another in the destination, from the tile's number `index` on.
 template <int kSize, int kCount>
-__device__ __forceinline__ void gather(const unsigned char* tile, const Tiling& t, unsigned index,
+__device__ __forceinline__ void gather(const unsigned char* tile, const TransposeTiling& t, unsigned index,
                                        Bits<kSize>* elements) {
   const auto read = [&](unsigned byte) {
     return *reinterpret_cast<const Bits<kSize>*>(tile + swizzle<kSize>(byte, t));
@@ -129,8 +129,8 @@ __device__ __forceinline__ void gather(const unsigned char* tile, const Tiling& 
 }
 
 template <int kSize, int kBytes>
-__device__ __forceinline__ void store_tile(const unsigned char* tile, const Runs& runs, const Tiling& t,
-                                           Bits<kSize>* destination) {
+__device__ __forceinline__ void store_tile(const unsigned char* tile, const Runs& runs,
+                                           const TransposeTiling& t, Bits<kSize>* destination) {
   if constexpr (kBytes > kSize) {
     if (t.write_bytes < kBytes) return store_tile<kSize, kBytes / 2>(tile, runs, t, destination);
   }
@@ -154,7 +154,7 @@ __device__ __forceinline__ unsigned at_most(unsigned limit, long long left) {
 
 template <int kSize>
 __global__ void __launch_bounds__(kThreads)
-    transpose(const void* source, void* destination, Matrices m, Tiling t) {
+    transpose(const void* source, void* destination, Matrices m, TransposeTiling t) {
   __shared__ __align__(16) unsigned char tile[kTileBytes];
 
   // Neighbouring blocks go along the matrix's short side, so that together they cover whole rows of it.

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cu.plan import abi
+from kernels_cu.plan.indexing import WARP, ceil_div
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisors, struct
 from kernels_cu.runtime.backend import VECTOR_BYTES
 from kernels_cu.runtime.kernel import Launch, library_kernel
-from refconv.arguments import Shape
 
 _THREADS, _TILE_BYTES = 256, 16384
 _LINE_BYTES = 128
@@ -31,13 +31,11 @@ class Matrices(NamedTuple):
         return Matrices(self.batch, self.columns, self.rows)
 
 
-def _as_matrices(shape: Shape, source: Placement, destination: Placement) -> Matrices | None:
+def _as_matrices(source: Placement, destination: Placement) -> Matrices | None:
     """Merge the axes that are neighbours in both arrays, and see whether a transpose is left."""
     sizes: list[int] = []
     steps: list[int] = []  # the source's, in elements
-    for written, size, read in sorted(
-        zip(destination.element_strides(shape), shape, source.element_strides(shape))
-    ):
+    for written, size, read in sorted(zip(destination.element_strides, source.shape, source.element_strides)):
         if size == 1:
             continue
         if written != math.prod(sizes):
@@ -55,7 +53,7 @@ def _as_matrices(shape: Shape, source: Placement, destination: Placement) -> Mat
 
 def _tile(whole: Matrices, size: int) -> Matrices:
     """Span a narrow side entirely. Cut a long one into whole cache lines."""
-    capacity, line = _TILE_BYTES // size, max(_LINE_BYTES // size, abi.WARP)
+    capacity, line = _TILE_BYTES // size, max(_LINE_BYTES // size, WARP)
     batch, rows, columns = whole
     if fit := capacity // (rows * columns):
         aligned = VECTOR_BYTES // math.gcd(VECTOR_BYTES, rows * columns * size)
@@ -85,35 +83,34 @@ def _swizzle(tile: Matrices, size: int, write_bytes: int) -> tuple[int, int, int
     permuted = _LINE_BYTES * VECTOR_BYTES // piece  # The stores' term already uses the bits below this.
     if power < permuted:
         return permuted.bit_length() - 1, VECTOR_BYTES, min(power, _LINE_BYTES) - 1
-    lanes = abi.ceil_div(tile.rows * size, write_bytes)  # that share a column
+    lanes = ceil_div(tile.rows * size, write_bytes)  # that share a column
     return power.bit_length() - 1, max(piece, _LINE_BYTES >> (lanes - 1).bit_length()), _LINE_BYTES - 1
 
 
-@lru_cache(maxsize=4096)
-def plan(shape: Shape, source: Placement, destination: Placement) -> tuple[Launch, np.void, np.void] | None:
-    """The launch and its last two arguments, or None if copying between these arrays is not a transpose."""
+def step(source: Placement, destination: Placement) -> Step | None:
+    """None if copying between these arrays is not a transpose."""
     size = source.dtype.itemsize
     if source.dtype != destination.dtype or size not in _SIZES:
         return None
-    if not (source.is_aligned(shape) and destination.is_aligned(shape)):
+    if not (source.is_aligned and destination.is_aligned):
         return None
-    if (whole := _as_matrices(shape, source, destination)) is None:
+    if (whole := _as_matrices(source, destination)) is None:
         return None
     tile = _tile(whole, size)
-    groups, down, across = map(abi.ceil_div, whole, tile)
-    read_run, read_bytes = _runs(whole, tile, size, source.offset)
-    write_run, write_bytes = _runs(whole.transposed(), tile.transposed(), size, destination.offset)
-    tiling = abi.struct(
-        np.int32,
-        *map(abi.divisor, (tile.rows, tile.columns, down, across, read_run, write_run)),
-        tile.batch,
-        read_bytes,
-        write_bytes,
-        _swizzle(tile, size, write_bytes),
+    groups, down, across = map(ceil_div, whole, tile)
+    read_run, read_bytes = _runs(whole, tile, size, source.misalignment)
+    write_run, write_bytes = _runs(whole.transposed(), tile.transposed(), size, destination.misalignment)
+    shift, swizzle_step, mask = _swizzle(tile, size, write_bytes)
+    tiling = struct(
+        **divisors(rows=tile.rows, columns=tile.columns, down=down, across=across),
+        **divisors(read_run=read_run, write_run=write_run),
+        matrices=tile.batch,
+        read_bytes=read_bytes,
+        write_bytes=write_bytes,
+        swizzle_shift=shift,
+        swizzle_step=swizzle_step,
+        swizzle_mask=mask,
     )
     kernel = library_kernel("ops/transpose.cu", "transpose", size)
-    return (
-        Launch(kernel, (groups * down * across, 1, 1), (_THREADS, 1, 1)),
-        abi.struct(np.int64, whole),
-        tiling,
-    )
+    launch = Launch(kernel, (groups * down * across, 1, 1), (_THREADS, 1, 1))
+    return Step(launch, (source, destination, struct(np.int64, **whole._asdict()), tiling))

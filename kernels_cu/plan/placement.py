@@ -1,80 +1,102 @@
-"""Where an array's elements lie: all that planning needs to know about it besides its shape."""
+"""Where an array's elements lie. Planning sees only this, and never an array."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from kernels_cu.runtime.backend import VECTOR_BYTES, Backend
+from kernels_cu.runtime.backend import VECTOR_BYTES
 from refconv.arguments import Shape
-from refconv.dtypes import Array, DType
+from refconv.dtypes import DType
 
 
-class Placement(NamedTuple):
-    """An ``(N, C, *size)`` array's dtype and memory."""
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """A view of a named buffer. It can be transposed and sliced as an array can."""
 
+    buffer: str
+    shape: Shape
     dtype: DType
-    strides: tuple[int, ...]
+    strides: Shape
     """In bytes."""
-    offset: int = 0
-    """The first element's address, modulo the widest vector."""
+    start: int = 0
+    """The bytes from the buffer's address to the view's."""
+    misalignment: int = 0
+    """The view's address, modulo the widest vector."""
 
     @classmethod
-    def dense(cls, shape: Shape, dtype: DType, channels_last: bool = False) -> Placement:
-        """That of a new array."""
-        return cls.ordered(shape, dtype, axis_order(len(shape), channels_last))
+    def dense(cls, buffer: str, shape: Shape, dtype: DType, channels_last: bool = False) -> Placement:
+        """A new buffer. With ``channels_last``, its second axis is the fastest in memory."""
+        order = (0, *range(2, len(shape)), 1) if channels_last else range(len(shape))
+        return cls.ordered(buffer, shape, dtype, order)
 
     @classmethod
-    def ordered(cls, shape: Shape, dtype: DType, order: Sequence[int]) -> Placement:
-        """That of a new array whose axes lie in memory in the given order."""
+    def ordered(cls, buffer: str, shape: Shape, dtype: DType, order: Sequence[int]) -> Placement:
+        """A new buffer whose axes lie in memory in the given order, from the slowest to the fastest."""
         strides, step = [0] * len(shape), dtype.itemsize
         for axis in reversed(order):
             strides[axis], step = step, step * max(shape[axis], 1)
-        return cls(dtype, tuple(strides))
+        return cls(buffer, shape, dtype, tuple(strides))
 
-    def flipped(self, shape: Shape) -> Placement:
-        """That of the view with every spatial axis reversed, which ``flip`` takes of a weight."""
-        steps = self.strides[2:]
-        last = self.offset + sum((size - 1) * step for size, step in zip(shape[2:], steps))
-        return Placement(self.dtype, (*self.strides[:2], *(-step for step in steps)), last % VECTOR_BYTES)
+    def like(self, buffer: str, dtype: DType) -> Placement:
+        """A new buffer with the same shape and the same order of axes in memory."""
+        return Placement.ordered(buffer, self.shape, dtype, self.order)
 
-    def is_aligned(self, shape: Shape) -> bool:
-        """Whether every element's address is a multiple of its size, as a GPU needs."""
-        steps = (stride for size, stride in zip(shape, self.strides) if size > 1)
-        return all(step % self.dtype.itemsize == 0 for step in (self.offset, *steps))
+    def transpose(self, *axes: int) -> Placement:
+        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
 
-    def is_contiguous(self, shape: Shape, channels_last: bool = False) -> bool:
-        dense = Placement.dense(shape, self.dtype, channels_last).strides
-        return all(size <= 1 or own == other for size, own, other in zip(shape, self.strides, dense))
+    def __getitem__(self, slices: tuple[slice, ...] | None) -> Placement:
+        """None adds a leading axis. Otherwise there is a slice for each axis."""
+        if slices is None:
+            return replace(self, shape=(1, *self.shape), strides=(0, *self.strides))
+        kept = [range(size)[part] for size, part in zip(self.shape, slices, strict=True)]
+        moved = sum(max(part.start, 0) * stride for part, stride in zip(kept, self.strides))
+        strides = tuple(part.step * stride for part, stride in zip(kept, self.strides))
+        start, misalignment = self.start + moved, (self.misalignment + moved) % VECTOR_BYTES
+        return Placement(self.buffer, tuple(map(len, kept)), self.dtype, strides, start, misalignment)
 
-    def element_strides(self, shape: Shape) -> tuple[int, ...]:
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def order(self) -> list[int]:
+        """The axes, from the slowest in memory to the fastest."""
+        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
+
+    @property
+    def element_strides(self) -> Shape:
         """The stride of an axis of size 1 is arbitrary, and is given as 0."""
-        return tuple(
-            stride // self.dtype.itemsize if size > 1 else 0 for size, stride in zip(shape, self.strides)
-        )
+        itemsize = self.dtype.itemsize
+        return tuple(step // itemsize if size > 1 else 0 for size, step in zip(self.shape, self.strides))
 
+    @property
+    def reach(self) -> int:
+        """The largest distance between two elements, in elements."""
+        return sum(max(size - 1, 0) * abs(step) for size, step in zip(self.shape, self.element_strides))
 
-def place(backend: Backend, array: Array) -> Placement:
-    return Placement(array.dtype, array.strides, backend.address(array) % VECTOR_BYTES)
+    @property
+    def is_aligned(self) -> bool:
+        """Whether every element's address is a multiple of its size, as a GPU needs."""
+        steps = (stride for size, stride in zip(self.shape, self.strides) if size > 1)
+        return all(step % self.dtype.itemsize == 0 for step in (self.misalignment, *steps))
 
+    @property
+    def is_channels_last(self) -> bool:
+        """Whether the channels lie closer together than the positions. It takes several of each."""
+        spatial = [abs(step) for size, step in zip(self.shape[2:], self.strides[2:]) if size > 1 and step]
+        return self.shape[1] > 1 and 0 < abs(self.strides[1]) < min(spatial, default=0)
 
-def is_channels_last(shape: Shape, strides: Sequence[int]) -> bool:
-    """Whether the channels lie closer together than the positions. With only one of either, they do not."""
-    spatial = [abs(stride) for size, stride in zip(shape[2:], strides[2:]) if size > 1 and stride]
-    return shape[1] > 1 and 0 < abs(strides[1]) < min(spatial, default=0)
-
-
-def axis_order(ndim: int, channels_last: bool) -> tuple[int, ...]:
-    """The axes of ``(N, C, *size)`` from the slowest in memory to the fastest."""
-    return (0, *range(2, ndim), 1) if channels_last else tuple(range(ndim))
-
-
-def empty(backend: Backend, shape: Shape, dtype: DType, order: Sequence[int]) -> Array:
-    """A new array whose axes lie in memory in the given order."""
-    array = backend.empty(tuple(shape[axis] for axis in order), dtype)
-    return array.transpose(*(order.index(axis) for axis in range(len(shape))))
-
-
-def order_of(array: Array) -> list[int]:
-    """The array's axes from the slowest in memory to the fastest."""
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    def is_contiguous(self, channels_last: bool = False) -> bool:
+        dense = Placement.dense("", self.shape, self.dtype, channels_last).strides
+        return all(size <= 1 or own == other for size, own, other in zip(self.shape, self.strides, dense))

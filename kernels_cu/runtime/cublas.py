@@ -14,22 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cu.runtime.gemm import RESULT_DTYPES, Gemm
+from kernels_cu.runtime.elements import ELEMENTS, accumulator
+from kernels_cu.runtime.gemm import Gemm
 from refconv import dtypes
 
 SCRATCH_BYTES = 32 << 20
 """What NVIDIA recommends for an H100. With scratch memory of its own, a product picks the same kernel, and
 so gives the same bits, whatever other streams are doing."""
 
-# From library_types.h and cublas_api.h.
-_DATA_TYPES = {
-    dtypes.FLOAT32: 0,
-    dtypes.FLOAT64: 1,
-    dtypes.FLOAT16: 2,
-    dtypes.COMPLEX64: 4,
-    dtypes.COMPLEX128: 5,
-    dtypes.BFLOAT16: 14,
-}
+# From cublas_api.h.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _DEFAULT_ALGORITHM = -1
@@ -77,7 +70,7 @@ def _compute_type(gemm: Gemm) -> int:
     return _COMPUTE_32F_FAST_TF32 if gemm.tf32 and gemm.dtype == dtypes.FLOAT32 else _COMPUTE_32F
 
 
-_ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in RESULT_DTYPES.values()}
+_ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in ELEMENTS}
 
 
 class Handle:
@@ -91,9 +84,9 @@ class Handle:
 
     def multiply(self, gemm: Gemm, addresses: list[int], stream: int, scratch: int) -> None:
         """Queue the product of the arrays a, b and c that start at ``addresses``."""
-        wide, batched = RESULT_DTYPES[gemm.dtype], gemm.batch > 1
+        wide, batched = accumulator(gemm.dtype), gemm.batch > 1
         a, b, c = (
-            (address + stored.offset * dtype.itemsize, _DATA_TYPES[dtype], stored.leading)
+            (address + stored.offset * dtype.itemsize, ELEMENTS[dtype].library_type, stored.leading)
             + ((stored.batch_stride,) if batched else ())
             for address, stored, dtype in zip(
                 addresses, (gemm.a, gemm.b, gemm.c), (gemm.dtype, gemm.dtype, wide)

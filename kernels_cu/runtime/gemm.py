@@ -5,18 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from refconv import dtypes
+from kernels_cu.runtime.elements import ELEMENTS
 from refconv.dtypes import DType
-
-RESULT_DTYPES = {
-    dtypes.FLOAT16: dtypes.FLOAT32,
-    dtypes.BFLOAT16: dtypes.FLOAT32,
-    dtypes.FLOAT32: dtypes.FLOAT32,
-    dtypes.FLOAT64: dtypes.FLOAT64,
-    dtypes.COMPLEX64: dtypes.COMPLEX64,
-    dtypes.COMPLEX128: dtypes.COMPLEX128,
-}
-"""For each dtype that a backend multiplies, that of the sums and of the result."""
 
 MAX_SIZE = 2**31 - 1
 """cuBLAS takes sizes and leading dimensions as ``int``."""
@@ -69,7 +59,7 @@ class Gemm:
 
     def __post_init__(self) -> None:
         """Refuse what cuBLAS would, so that the emulator does too."""
-        if self.dtype not in RESULT_DTYPES:
+        if ELEMENTS[self.dtype].library_type is None:
             raise TypeError(f"gemm: dtype is {self.dtype}; expected a floating-point one")
         if not all(1 <= size <= MAX_SIZE for size in (self.batch, self.m, self.n, self.k)):
             raise ValueError(f"expected sizes from 1 to {MAX_SIZE} in {self}")

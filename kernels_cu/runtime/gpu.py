@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernels_cu.runtime import cublas, foreign, nvrtc, tensor_map
-from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Device, Run
+from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Run
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.gemm import Gemm
 from kernels_cu.runtime.kernel import Kernel, Launch
 from kernels_cu.runtime.signature import Signature
@@ -154,18 +155,23 @@ class Gpu(Backend):
     def address(self, array: Array) -> int:
         return array.data.ptr
 
-    def identify(self, value: Any) -> Hashable:
-        if type(value) is not self.array_type:
-            return None
-        data = value.data
-        return value.shape, value.strides, value.dtype, data.ptr % VECTOR_BYTES, data.device_id
+    def identify(self, arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
+        facts: list[Hashable] = []
+        for array in arrays:
+            if array is None:
+                facts.append(None)
+            elif type(array) is self.array_type and (data := array.data).device_id == self._number:
+                facts += array.shape, array.strides, array.dtype, data.ptr % VECTOR_BYTES
+            else:
+                return None
+        return tuple(facts)
 
-    def bind(self, launch: Launch, arguments: Sequence[Any]) -> tuple[Run, list[Any]]:
+    def bind(self, launch: Launch, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Run, list[Any]]:
         grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes
         raw, function, signature = self._loaded.get(launch.kernel) or self._load(launch.kernel)
         layouts = launch.tensor_maps
-        maps = [pair[0] for pair in self._tensor_maps(layouts, arguments)]
-        bound = list(signature.bind([*maps, *arguments[len(maps) :]], self.array_type))
+        maps = [tensor_map.UNUSED] * len(layouts)
+        bound = list(signature.bind([*maps, *arguments[len(maps) :]], array_type))
         for index in signature.structs:
             # CuPy passes a one-element NumPy array by value, and wraps it like this at every launch, which
             # takes microseconds. A bound launch may be run many times.
@@ -185,23 +191,20 @@ class Gpu(Backend):
             return run, bound
 
         def run_with_maps(values: Sequence[Any]) -> None:
-            maps = [pair[1] for pair in self._tensor_maps(layouts, values)]
+            maps = [
+                self._tensor_map(layout, array.data.ptr if layout else 0)
+                for layout, array in zip(layouts, values)
+            ]
             run([*maps, *values[len(maps) :]])
 
         return run_with_maps, [*arguments[: len(maps)], *bound[len(maps) :]]
 
-    def _tensor_maps(self, layouts: Sequence[TensorLayout | None], arrays: Sequence[Any]) -> list[Any]:
-        return [
-            self._tensor_map(layout, array.data.ptr if layout else 0)
-            for layout, array in zip(layouts, arrays)
-        ]
-
-    def _encode(self, layout: TensorLayout | None, address: int) -> tuple[np.void, Any]:
-        """A tensor map, and the same as CuPy passes it."""
+    def _encode(self, layout: TensorLayout | None, address: int) -> Any:
+        """A tensor map, in the form in which CuPy passes it."""
         with self._cupy.cuda.Device(self._number) as device:
             device.use()  # The driver needs a context, which a new thread does not have yet.
             encoded = tensor_map.encode(layout, address) if layout else tensor_map.UNUSED
-        return encoded, self._cupy.cuda.function.CNumpyArray(np.asarray(encoded))
+        return self._cupy.cuda.function.CNumpyArray(np.asarray(encoded))
 
     def bind_gemm(self, gemm: Gemm) -> Run:
         cuda, handle = self._cupy.cuda, self._cublas

@@ -47,7 +47,7 @@ class Kernel:
     def headers(self) -> dict[str, str]:
         """The text of each header that it includes, directly or not, and of the one that describes it."""
         found: dict[str, str] = {}
-        available = _headers_in("include") | _headers_in(self.folder)
+        available = headers_in("include") | headers_in(self.folder)
         wanted = ["signature.cuh", *_HEADER_NAME.findall(self.source)]
         while wanted:
             if (name := wanted.pop()) in available and name not in found:
@@ -93,7 +93,8 @@ class CompileError(RuntimeError):
 
 
 @cache
-def _headers_in(folder: str) -> dict[str, str]:
+def headers_in(folder: str) -> dict[str, str]:
+    """The text of each header in a folder of this package, by its name."""
     return {path.name: path.read_text("utf-8") for path in (_PACKAGE / folder).glob("*.cuh")}
 
 

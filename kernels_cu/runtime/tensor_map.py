@@ -1,4 +1,4 @@
-"""Describe an array to Hopper's tensor memory accelerator: the host's side of ``include/tma.cuh``.
+"""Describe an array to Hopper's tensor memory accelerator: the host's side of ``tma.cuh``.
 
 A tensor map holds its array's address. So a launch carries only the :class:`TensorLayout`, and the GPU
 backend encodes the map when it is given the array.
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
+from kernels_cu.runtime.elements import ELEMENTS
+
 _MAP = np.dtype([("words", np.uint64, (16,))])
 
 
@@ -57,7 +58,11 @@ def encode(layout: TensorLayout, address: int) -> np.void:
     def narrow(values: Any) -> list[Any]:
         return [driver.cuuint32_t(value) for value in values]
 
-    name = "TFLOAT32" if layout.is_operand and layout.dtype.itemsize == 4 else _TYPES[layout.dtype.name]
+    name = (
+        "TFLOAT32"
+        if layout.is_operand and layout.dtype.itemsize == 4
+        else ELEMENTS[layout.dtype].tensor_map_type
+    )
     array = (
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
         len(layout.sizes),

@@ -118,8 +118,8 @@ __global__ void direct_grad_input(const T* __restrict__ dy, const T* __restrict_
 // If that algorithm has raised the flag, this computes its results that are not finite again.
 template <typename T, typename Out, typename Index, bool kTransposed>
 __global__ void repair_non_finite(const T* __restrict__ source, const T* __restrict__ w, Out* result,
-                                  const void* bias, const void* residual, const int* saw_non_finite,
-                                  EpilogueFlags flags, Geometry<Index> g) {
+                                  const void* bias, const void* residual, EpilogueFlags flags,
+                                  const int* saw_non_finite, Geometry<Index> g) {
   if (!*saw_non_finite) return;
   const Epilogue<T> epilogue = {bias, residual, flags};
   for (Index index = global_thread<Index>(); index < g.count; index += gridDim.x * blockDim.x) {
@@ -184,7 +184,7 @@ __device__ __forceinline__ Acc add_readers(Acc sum, const T* dy, const T* w, con
 // ignore the mode, and this one then writes the frame again, whole, so that it is rounded only once.
 template <typename T, typename Out, typename Index>
 __global__ void grad_input_frame(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
-                                 const void*, const void*, Geometry<Index> g, Frame<Index> frame) {
+                                 Geometry<Index> g, Frame<Index> frame) {
   Index index = global_thread<Index>();
   if (index >= g.count) return;
   const Index channel = g.channels_last ? peel(index, g.x_shape[1]) : 0;

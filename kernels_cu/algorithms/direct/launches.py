@@ -1,91 +1,80 @@
-"""Direct convolution: every problem, dtype and layout, with the whole geometry at run time."""
+"""The launches of ``direct.cu``, which takes the whole geometry at run time."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from kernels_cu.ops import reductions
-from kernels_cu.ops.reductions import SplitSum
-from kernels_cu.plan import abi
-from kernels_cu.plan.placement import is_channels_last
-from kernels_cu.plan.task import FusedSchedule, Schedule, SplitSchedule, Task, shapes
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.indexing import five_axes, index_type
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import struct
+from kernels_cu.plan.task import Candidate, Task
+from kernels_cu.runtime.elements import type_name
 from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel
 from refconv import padding
 from refconv.dtypes import DType
-from refconv.problem import ConvProblem
-
-ANY_STRIDES = True
-LAYOUT: str | None = None
-PADDING_MODES = False
 
 _REPAIR_THREADS = 512
 """For each multiprocessor."""
 
 
-def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str | None:
-    return None
-
-
 def _geometry(task: Task, count: int, splits: int = 1) -> tuple[DType, np.void]:
     """The index type and the ``Geometry``."""
-    problem = task.problem
-    result_shape = shapes(task.op, problem)[2]
-    sizes = (problem.x_shape, problem.w_shape, problem.y_shape, result_shape)
-    arrays = (*task.x_w_y, task.residual or task.result)
-    strides = [array.element_strides(size) for array, size in zip(arrays, sizes)]
+    problem, (x, w, y), residual = task.problem, task.x_w_y, task.epilogue.residual or task.result
     low = problem.low_padding
-    index = abi.index_type(
-        count,
-        math.prod(result_shape),
-        *map(abi.reach, sizes, strides),
-        *problem.x_shape,
-        *problem.y_shape,
-        *problem.padded_size,
-        *map(abs, low),
+    reaches = (array.reach for array in (x, w, y, residual))
+    index = index_type(
+        count, task.result.size, *reaches, *x.shape, *y.shape, *problem.padded_size, *map(abs, low)
     )
-    return index, abi.struct(
+    return index, struct(
         index,
-        *(abi.five_axes(size, 1) for size in sizes[:3]),
-        *(abi.five_axes(steps, 0) for steps in strides),
-        abi.five_axes((0, 0, *problem.stride), 1),
-        abi.five_axes((0, 0, *problem.dilation), 1),
-        abi.five_axes((0, 0, *low), 0),
-        problem.group_out_channels,
-        count,
-        splits,
-        is_channels_last(result_shape, task.result.strides),
+        x_shape=five_axes(x.shape, 1),
+        w_shape=five_axes(w.shape, 1),
+        y_shape=five_axes(y.shape, 1),
+        x_strides=five_axes(x.element_strides, 0),
+        w_strides=five_axes(w.element_strides, 0),
+        y_strides=five_axes(y.element_strides, 0),
+        residual_strides=five_axes(residual.element_strides, 0),
+        stride=five_axes((0, 0, *problem.stride), 1),
+        dilation=five_axes((0, 0, *problem.dilation), 1),
+        padding=five_axes((0, 0, *low), 0),
+        group_out_channels=problem.group_out_channels,
+        count=count,
+        splits=splits,
+        channels_last=task.result.is_channels_last,
     )
 
 
 def _kernel(task: Task, name: str, index: DType, *flags: bool) -> Kernel:
-    return library_kernel("algorithms/direct/direct.cu", name, *task.type_names, abi.type_name(index), *flags)
+    return library_kernel("algorithms/direct/direct.cu", name, *task.type_names, type_name(index), *flags)
 
 
-def schedule(task: Task) -> Schedule:
-    problem, name = task.problem, f"direct_{task.op}"
-    elements = math.prod(shapes(task.op, problem)[2])
+def candidates(task: Task) -> Iterator[Candidate]:
+    name, elements = f"direct_{task.op}", task.result.size
     if task.op != "grad_weight":
         index, geometry = _geometry(task, elements)
-        launches = (Launch.thread_each(_kernel(task, name, index), elements),)
-        return FusedSchedule("one thread for each element", launches, (task.epilogue_flags, geometry))
-    terms = problem.batch * math.prod(problem.out_size)
+        launch = Launch.thread_each(_kernel(task, name, index), elements)
+        step = Step(launch, (*task.arrays, *task.epilogue.arguments, geometry))
+        yield Candidate("one thread for each element", (step,))
+        return
+    terms = task.problem.batch * math.prod(task.problem.out_size)
     threads, splits = reductions.share_out(elements, terms, task.device)
     index, geometry = _geometry(task, terms, splits)
     launch = Launch(_kernel(task, name, index), (elements, splits, 1), (threads, 1, 1))
-    split_sum = SplitSum.of(launch, (geometry,), elements, splits, task.dtype, task.result.dtype)
-    return SplitSchedule(f"{splits} x {threads} threads for each weight", split_sum)
+    steps = reductions.split_sum(launch, task.arrays[:2], (geometry,), splits, task.dtype, task.result)
+    yield Candidate(f"{splits} x {threads} threads for each weight", steps)
 
 
-def repair(task: Task) -> tuple[Launch, tuple[np.void, ...]]:
-    """``repair_non_finite`` and its structs. It seldom has work, so its grid is small and quick to end."""
-    elements = math.prod(shapes(task.op, task.problem)[2])
-    index, geometry = _geometry(task, elements)
+def repair(task: Task, saw_non_finite: Placement) -> Step:
+    """``repair_non_finite`` seldom has work, so its grid is small and quick to end."""
+    index, geometry = _geometry(task, task.result.size)
     kernel = _kernel(task, "repair_non_finite", index, task.op == "grad_input")
-    threads = min(elements, _REPAIR_THREADS * task.device.multiprocessors)
-    return Launch.thread_each(kernel, threads), (task.epilogue_flags, geometry)
+    launch = Launch.thread_each(kernel, min(task.result.size, _REPAIR_THREADS * task.device.multiprocessors))
+    return Step(launch, (*task.arrays, *task.epilogue.arguments, saw_non_finite, geometry))
 
 
 def _frame_widths(size: int, amounts: tuple[int, int], mode: str) -> tuple[int, int]:
@@ -100,7 +89,7 @@ def _frame_widths(size: int, amounts: tuple[int, int], mode: str) -> tuple[int, 
     return (low, high) if low + high < size else (size, 0)
 
 
-def frame_schedule(task: Task) -> Schedule:
+def rewrite_frame(task: Task) -> Step:
     """Turns an input gradient that was computed for zero padding into that of the task's padding mode."""
     problem = task.problem
     widths = [_frame_widths(*axis, problem.padding_mode) for axis in zip(problem.size, problem.padding)]
@@ -109,7 +98,7 @@ def frame_schedule(task: Task) -> Schedule:
     )
     count = problem.batch * problem.in_channels * in_frame
     index, geometry = _geometry(task, count)
-    ends = (abi.five_axes((0, 0, *side), 0) for side in zip(*widths))
-    frame = abi.struct(index, *ends, in_frame, padding.MODES.index(problem.padding_mode))
-    launches = (Launch.thread_each(_kernel(task, "grad_input_frame", index), count),)
-    return FusedSchedule("one thread for each element that the padding reads", launches, (geometry, frame))
+    low, high = (five_axes((0, 0, *side), 0) for side in zip(*widths))
+    frame = struct(index, low=low, high=high, count=in_frame, mode=padding.MODES.index(problem.padding_mode))
+    launch = Launch.thread_each(_kernel(task, "grad_input_frame", index), count)
+    return Step(launch, (*task.arrays, geometry, frame))

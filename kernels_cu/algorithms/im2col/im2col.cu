@@ -138,8 +138,8 @@ __device__ __forceinline__ void for_each_meeting(const unsigned (&input)[kSpatia
 template <typename T, typename Out, int kWidth>
 __global__ void col2im(const Accumulator<Bundled<T, kWidth>>* __restrict__ matrix,
                        Bundled<Out, kWidth>* __restrict__ array, const void* bias, const void* residual,
-                       Accumulator<Bundled<T, kWidth>>* carry, bool resumes, bool suspends,
-                       EpilogueFlags flags, Addressing a, Chunk chunk) {
+                       EpilogueFlags flags, Accumulator<Bundled<T, kWidth>>* carry, bool resumes,
+                       bool suspends, Addressing a, Chunk chunk) {
   const unsigned index = global_thread<unsigned>();
   if (index >= chunk.threads) return;
   const Share my = share_of(index, chunk);

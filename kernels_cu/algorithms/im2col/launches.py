@@ -1,4 +1,4 @@
-"""Convolution as explicit matrix products: copy each output's window into a column, and call cuBLAS.
+"""The steps of im2col: copies to and from matrices, and their products, one chunk of outputs at a time.
 
 For each group, with a row for each term (channel, tap) and a column for each output of each image,
 
@@ -15,7 +15,7 @@ as the data is, so that the copy reads and writes neighbours:
 An array that already is such a matrix, as x is for a 1x1 filter, is multiplied where it lies. Products come
 out in float32 or wider, and col2im applies the epilogue and rounds them.
 
-To time the copies and the products apart, run ``schedule.only_copies()`` and ``schedule.only_products()``.
+``steps.multiplies`` tells the products from the copies, so that they can be timed apart.
 In a profile, the copies are the kernels ``im2col`` and ``col2im``.
 """
 
@@ -23,25 +23,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from kernels_cu.algorithms.im2col import steps
-from kernels_cu.algorithms.im2col.steps import Factor, Matrix, Step, Tensor, Window, lengths
-from kernels_cu.plan import abi
-from kernels_cu.plan.task import Task
-from kernels_cu.runtime.backend import Backend, Device
-from kernels_cu.runtime.cublas import SCRATCH_BYTES
-from kernels_cu.runtime.gemm import MAX_SIZE, Gemm
-from kernels_cu.runtime.kernel import Launch
+from kernels_cu.algorithms.im2col.steps import Factor, Matrix, Tensor, Window, lengths
+from kernels_cu.plan.indexing import INT_LIMIT, ceil_div
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.task import Candidate, Task
+from kernels_cu.runtime.devices import Device
+from kernels_cu.runtime.elements import accumulator
+from kernels_cu.runtime.gemm import MAX_SIZE
 from refconv import memory
 from refconv.arguments import Shape
-from refconv.dtypes import Array, DType
+from refconv.dtypes import DType
 from refconv.memory import Box
 from refconv.problem import ConvProblem
-
-ANY_STRIDES = True
-LAYOUT: str | None = None
-PADDING_MODES = False
 
 WORKSPACE_BYTES = 256 << 20
 """The cap on a chunk's matrices. A chunk is never smaller than one column. Beside it, a call may need one
@@ -52,58 +48,21 @@ _MOST_COLUMNS = 2**20
 
 
 def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str | None:
-    if math.prod(problem.w_shape) >= abi.INT_LIMIT:
-        return f"w has {abi.INT_LIMIT:,} elements or more"
+    if math.prod(problem.w_shape) >= INT_LIMIT:
+        return f"w has {INT_LIMIT:,} elements or more"
     return None
 
 
-@dataclass(frozen=True)
-class ChunkedSchedule:
-    """Copies and products, chunk after chunk, through the same few buffers."""
-
-    tile: str
-    steps: tuple[Step, ...]
-    buffers: tuple[tuple[str, int, DType], ...]
-    """The name, length and dtype of each."""
-
-    @property
-    def launches(self) -> tuple[Launch, ...]:
-        """Those of our own kernels."""
-        return tuple(step.work for step in self.steps if isinstance(step.work, Launch))
-
-    @property
-    def workspace_bytes(self) -> int:
-        scratch = SCRATCH_BYTES if len(self.launches) < len(self.steps) else 0
-        return scratch + sum(length * dtype.itemsize for _, length, dtype in self.buffers)
-
-    def only_copies(self) -> ChunkedSchedule:
-        """For timing: everything but the products. Its result is meaningless."""
-        return replace(self, steps=tuple(step for step in self.steps if not step.multiplies))
-
-    def only_products(self) -> ChunkedSchedule:
-        """For timing: the products, of whatever the buffers hold."""
-        return replace(self, steps=tuple(step for step in self.steps if step.multiplies))
-
-    def run(
-        self, backend: Backend, first: Array, second: Array, result: Array, bias: Array, residual: Array
-    ) -> None:
-        arrays = {"first": first, "second": second, "result": result, "bias": bias, "residual": residual}
-        arrays |= {name: backend.empty((length,), dtype) for name, length, dtype in self.buffers}
-        for work, names, values in self.steps:
-            given = [name and arrays[name] for name in names]
-            if isinstance(work, Gemm):
-                backend.gemm(work, *given)
-            else:
-                backend.launch(work, *given, *values)
+def candidates(task: Task) -> Iterator[Candidate]:
+    chunks = _Chunks(task)
+    getattr(chunks, task.op)()
+    products = sum(map(steps.multiplies, chunks.steps))
+    words = f"matrix products: {products}, of {chunks.terms} terms by up to {chunks.widest} outputs"
+    yield Candidate(words, tuple(chunks.steps))
 
 
-def schedule(task: Task) -> ChunkedSchedule:
-    plan = _Planner(task)
-    {"forward": plan.forward, "grad_input": plan.grad_input, "grad_weight": plan.grad_weight}[task.op]()
-    products = sum(step.multiplies for step in plan.steps)
-    tile = f"matrix products: {products}, of {plan.terms} terms by up to {plan.widest} outputs"
-    buffers = tuple((name, *buffer) for name, buffer in plan.buffers.items())
-    return ChunkedSchedule(tile, tuple(plan.steps), buffers)
+def _scratch(name: str, length: int, dtype: DType) -> Placement:
+    return Placement.dense(name, (max(length, 1),), dtype)
 
 
 def _padded(length: int) -> int:
@@ -115,22 +74,15 @@ def _whole(shape: Shape) -> Box:
     return tuple(slice(0, size) for size in (shape[0], *shape[2:]))
 
 
-class _Planner:
-    """Each pass appends its steps, and notes the buffers that they need."""
+class _Chunks:
+    """Each pass appends its steps. All chunks go through the same few buffers."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.problem = task, task.problem
         self.steps: list[Step] = []
-        self.buffers: dict[str, tuple[int, DType]] = {}
         self.widest = 0
         problem = self.problem
-        names = {
-            "forward": ("first", "second", "result"),
-            "grad_input": ("result", "second", "first"),
-            "grad_weight": ("second", "result", "first"),
-        }[task.op]
-        sizes, groups = (problem.x_shape, problem.w_shape, problem.y_shape), problem.groups
-        self.x, self.w, self.y = map(Tensor, names, sizes, task.x_w_y, (groups, 1, groups))
+        self.x, self.w, self.y = map(Tensor, task.x_w_y, (problem.groups, 1, problem.groups))
         self.window = Window(problem.taps, problem.stride, problem.dilation, problem.low_padding)
         self.one_tap = Window.one_tap(problem.rank)
         self.is_pointwise = self.window == self.one_tap and problem.size == problem.out_size
@@ -138,12 +90,11 @@ class _Planner:
         self.last = task.channels_last or math.prod(problem.size) == 1
         self.taps, self.filters = math.prod(problem.taps), problem.group_out_channels
         self.terms = problem.group_in_channels * self.taps
-        self.wide = abi.accumulator(task.dtype)
+        self.wide = accumulator(task.dtype)
 
     def forward(self) -> None:
         task, w = self.task, self._weights()
-        is_final = task.dtype == self.wide == task.result.dtype
-        is_final &= not (task.bias or task.residual or task.activation)
+        is_final = task.dtype == self.wide == task.result.dtype and task.epilogue.is_empty
         for box in self._chunks(self._most_columns(task.dtype, self.wide, WORKSPACE_BYTES)):
             columns = self._columns(box)
             in_place = self._in_place(self.y, box) if is_final else None
@@ -163,26 +114,25 @@ class _Planner:
         else:  # Outputs at a box's edge are computed for its neighbour too, so a box takes a few chunks.
             room = WORKSPACE_BYTES // 4 // (carried * self.wide.itemsize)
             most_inputs = min(math.prod(problem.size), 4 * most * math.prod(problem.stride), room)
-        most_inputs = min(most_inputs, abi.INT_LIMIT // problem.in_channels)
+        most_inputs = min(most_inputs, INT_LIMIT // problem.in_channels)
         for inputs in memory.blocks((problem.batch, *problem.size), most_inputs):
             meeting = self._outputs_that_meet(inputs)
             chunks = list(self._chunks(most, meeting)) or [meeting]
-            if len(chunks) > 1:
-                self._reserve("carry", carried * math.prod(lengths(inputs)), self.wide)
+            room = carried * math.prod(lengths(inputs))
+            carry = _scratch("carry", room, self.wide) if len(chunks) > 1 else None
             for index, box in enumerate(chunks):
                 columns = self._buffer("columns", box, problem.group_in_channels, self.taps, self.wide)
                 if all(lengths(box)):
                     self._apply(w.T, self.terms, self.filters, self._dy(box), columns, box)
-                carry = index > 0, index < len(chunks) - 1
+                carrying = carry, index > 0, index < len(chunks) - 1
                 self.steps.append(
-                    steps.col2im(task, columns, self.window, box, self.x, inputs, self.last, *carry)
+                    steps.col2im(task, columns, self.window, box, self.x, inputs, self.last, *carrying)
                 )
 
     def grad_weight(self) -> None:
         """Every chunk adds to the same sums. Images that cannot share a product each have their own."""
         task, problem = self.task, self.problem
-        matrix, dw = self._weight_matrix("sums", _padded(self.terms))
-        length = problem.out_channels * matrix.image
+        length = problem.out_channels * _padded(self.terms)
         most = self._most_columns(task.dtype, task.dtype, WORKSPACE_BYTES // (1 + self._is_per_image))
         if self._is_per_image:
             images = max(WORKSPACE_BYTES // 2 // (length * self.wide.itemsize), 1)
@@ -190,12 +140,13 @@ class _Planner:
         shares = 0
         for box in self._chunks(most):
             parts, outputs, (dy, columns) = self._factors(box, self._dy(box), self._columns(box))
+            sums = _scratch("sums", (shares or parts) * length, self.wide)
+            matrix, dw = self._weight_matrix(sums, _padded(self.terms))
             sizes = self.filters, self.terms, outputs
             self.steps += steps.multiply(
                 task, parts, sizes, dw._replace(part=length), dy, columns.T, shares > 0
             )
             shares = shares or parts  # The first chunk is the largest.
-        self._reserve("sums", shares * length, self.wide)
         # To col2im the shares are taps with no distance between them, which all meet the same weight.
         rest = problem.rank - 1
         window = self.one_tap._replace(taps=(shares, *[1] * rest), dilation=(0, *[1] * rest))
@@ -211,7 +162,7 @@ class _Planner:
         """How many outputs fit, when the matrices shaped like x and like y have these dtypes."""
         column = _padded(self.terms) * columns.itemsize + _padded(self.filters) * sums.itemsize
         fit = room // (self.problem.groups * column)
-        most = min(fit, _MOST_COLUMNS, abi.INT_LIMIT // max(self.problem.stride))
+        most = min(fit, _MOST_COLUMNS, INT_LIMIT // max(self.problem.stride))
         return max(most, 1) if most < 32 else most - most % 8
 
     def _chunks(self, most: int, outputs: Box | None = None) -> Iterator[Box]:
@@ -226,23 +177,20 @@ class _Planner:
         for part, size, span, stride, low in zip(
             inputs[1:], problem.out_size, problem.span, problem.stride, self.window.low
         ):
-            start = min(max(abi.ceil_div(part.start + low - span + 1, stride), 0), size)
+            start = min(max(ceil_div(part.start + low - span + 1, stride), 0), size)
             box.append(slice(start, max(min((part.stop - 1 + low) // stride + 1, size), start)))
         return tuple(box)
-
-    def _reserve(self, name: str, length: int, dtype: DType) -> None:
-        self.buffers[name] = max(length, self.buffers.get(name, (1,))[0]), dtype
 
     def _buffer(self, name: str, box: Box, channels: int, taps: int, dtype: DType) -> Matrix:
         """A matrix in the workspace, with ``channels * taps`` rows for each group."""
         groups, count, positions = self.problem.groups, math.prod(lengths(box)), math.prod(lengths(box)[1:])
         if self.last:
             rows = _padded(channels * taps)
-            self._reserve(name, count * groups * rows, dtype)
-            return Matrix(name, positions * groups * rows, groups * rows, rows, 1, channels)
+            array = _scratch(name, count * groups * rows, dtype)
+            return Matrix(array, positions * groups * rows, groups * rows, rows, 1, channels)
         row = _padded(count)
-        self._reserve(name, groups * channels * taps * row, dtype)
-        return Matrix(name, positions, 1, channels * taps * row, taps * row, row)
+        array = _scratch(name, groups * channels * taps * row, dtype)
+        return Matrix(array, positions, 1, channels * taps * row, taps * row, row)
 
     def _in_place(self, tensor: Tensor, box: Box) -> Matrix | None:
         """A box of an array as the matrix of a one-tap window, if cuBLAS can take it where it lies."""
@@ -250,14 +198,14 @@ class _Planner:
         channels, positions = tensor.shape[1], math.prod(whole)
         ragged = next((axis for axis, length in enumerate(size) if length > 1), len(size)) + 1
         is_one_range = tuple(size[ragged:]) == whole[ragged:] and (images == 1 or tuple(size) == whole)
-        if not (is_one_range and tensor.placement.is_contiguous(tensor.shape, self.last)):
+        if not (is_one_range and tensor.array.is_contiguous(self.last)):
             return None
         if not self.last and (channels * positions > MAX_SIZE or (images > 1 and not self._is_per_image)):
             return None
         position, channel = (channels, 1) if self.last else (1, positions)
         group = tensor.channels * channel
         return Matrix(
-            tensor.name, channels * positions, position, group, channel, channel, tensor.offset(box)
+            tensor.array, channels * positions, position, group, channel, channel, tensor.offset(box)
         )
 
     def _copied(self, name: str, tensor: Tensor, window: Window, box: Box) -> Matrix:
@@ -272,20 +220,19 @@ class _Planner:
     def _dy(self, box: Box) -> Matrix:
         return self._in_place(self.y, box) or self._copied("dy", self.y, self.one_tap, box)
 
-    def _weight_matrix(self, name: str, row: int) -> tuple[Matrix, Factor]:
+    def _weight_matrix(self, array: Placement, row: int) -> tuple[Matrix, Factor]:
         """A row for each filter, in the columns' order of terms: as the kernels see it, and as cuBLAS does.
 
         To the kernels, a filter is an image whose positions are the taps.
         """
         tap, channel = (self.w.channels, 1) if self.last else (1, self.taps)
-        return Matrix(name, row, tap, 0, channel, 0), Factor(name, 0, 0, self.filters * row, row, 1)
+        return Matrix(array, row, tap, 0, channel, 0), Factor(array, 0, 0, self.filters * row, row, 1)
 
     def _weights(self) -> Factor:
         w, row = self.w, _padded(self.terms)
-        if w.placement.is_contiguous(w.shape, self.last) and (row == self.terms or self.is_pointwise):
-            return self._weight_matrix(w.name, self.terms)[1]
-        matrix, factor = self._weight_matrix("w", row)
-        self._reserve("w", w.shape[0] * row, self.task.dtype)
+        if w.array.is_contiguous(self.last) and (row == self.terms or self.is_pointwise):
+            return self._weight_matrix(w.array, self.terms)[1]
+        matrix, factor = self._weight_matrix(_scratch("w", w.shape[0] * row, self.task.dtype), row)
         self.steps.append(steps.im2col(w, self.one_tap, _whole(w.shape), matrix, self.last))
         return factor
 
@@ -296,7 +243,7 @@ class _Planner:
         if all(matrix.image == outputs * matrix.position for matrix in matrices):
             parts, outputs = 1, parts * outputs
         factors = [
-            Factor(m.name, m.offset, m.image, m.group, 1 if self.last else m.tap, m.position)
+            Factor(m.array, m.offset, m.image, m.group, 1 if self.last else m.tap, m.position)
             for m in matrices
         ]
         return parts, outputs, factors

@@ -1,22 +1,25 @@
-"""The three kinds of step that ``im2col.py`` is made of: copy to a matrix, multiply, and sum from a matrix.
+"""The three kinds of step that ``launches.py`` is made of: copy to a matrix, multiply, and sum from a matrix.
 
-This file turns each into launches of ``im2col.cu`` or calls of cuBLAS. Steps name their arrays, and hold
-their offsets themselves, so every chunk gets the same whole arrays.
+This file turns each into launches of ``im2col.cu`` or calls of cuBLAS. Steps hold their offsets
+themselves, so every chunk gets the same whole arrays.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cu.plan import abi
+from kernels_cu.plan.indexing import INT_LIMIT, ceil_div, five_axes, three_axes
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisor, divisors, struct
 from kernels_cu.plan.task import Task
 from kernels_cu.runtime.backend import VECTOR_BYTES
-from kernels_cu.runtime.gemm import RESULT_DTYPES, Gemm, Stored
+from kernels_cu.runtime.elements import ELEMENTS, type_name
+from kernels_cu.runtime.gemm import Gemm, Stored
 from kernels_cu.runtime.kernel import MAX_GRID, Launch, library_kernel
 from refconv import dtypes
 from refconv.arguments import Shape
@@ -28,25 +31,20 @@ _SUM_WIDTH = 4
 """This many float32 sums fill the widest load."""
 
 
-class Step(NamedTuple):
-    work: Launch | Gemm
-    arrays: tuple[str | None, ...]
-    """The names of the first arguments. None is a null pointer."""
-    values: tuple[Any, ...] = ()
-    """The other arguments."""
-
-    @property
-    def multiplies(self) -> bool:
-        return isinstance(self.work, Gemm) or self.work.kernel.name == "plain_gemm"
+def multiplies(step: Step) -> bool:
+    """Whether it is a matrix product, and not a copy to or from a matrix."""
+    return isinstance(step.work, Gemm) or step.work.kernel.name == "plain_gemm"
 
 
 class Tensor(NamedTuple):
     """An ``(N, C, *size)`` array."""
 
-    name: str
-    shape: Shape
-    placement: Placement
+    array: Placement
     groups: int
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
 
     @property
     def channels(self) -> int:
@@ -55,7 +53,7 @@ class Tensor(NamedTuple):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return self.placement.element_strides(self.shape)
+        return self.array.element_strides
 
     def offset(self, box: Box) -> int:
         image, _, *spatial = self.strides
@@ -77,7 +75,7 @@ class Window(NamedTuple):
 class Matrix(NamedTuple):
     """Where element (image, position, group, channel, tap) lies: its array, and strides in elements."""
 
-    name: str
+    array: Placement
     image: int
     position: int
     group: int
@@ -89,7 +87,7 @@ class Matrix(NamedTuple):
 class Factor(NamedTuple):
     """A matrix for each part and group, with strides in elements."""
 
-    name: str
+    array: Placement
     offset: int
     part: int
     group: int
@@ -108,7 +106,7 @@ def lengths(box: Box) -> Shape:
 
 def im2col(tensor: Tensor, window: Window, outputs: Box, matrix: Matrix, channels_last: bool) -> Step:
     """Copy the windows of a box of outputs into ``matrix``."""
-    itemsize = tensor.placement.dtype.itemsize
+    itemsize = tensor.array.dtype.itemsize
     widths = (size // itemsize for size in (VECTOR_BYTES, 8, 4) if size > itemsize and channels_last)
     width = next((width for width in widths if _bundles(width, matrix, tensor)), 1)
     shift = [part.start * step - low for part, step, low in zip(outputs[1:], window.stride, window.low)]
@@ -117,7 +115,7 @@ def im2col(tensor: Tensor, window: Window, outputs: Box, matrix: Matrix, channel
     threads, chunk = _chunk(
         tensor, window, outputs, outputs, math.prod(window.taps), _COPY_RUN, width, channels_last
     )
-    return Step(_launch(threads, "im2col", width * itemsize), (tensor.name, matrix.name), (addressing, chunk))
+    return Step(_launch(threads, "im2col", width * itemsize), (tensor.array, matrix.array, addressing, chunk))
 
 
 def col2im(
@@ -128,13 +126,15 @@ def col2im(
     tensor: Tensor,
     inputs: Box,
     channels_last: bool,
+    carry: Placement | None = None,
     resumes: bool = False,
     suspends: bool = False,
 ) -> Step:
     """Sum ``matrix``, which holds a box of outputs, into a box of the task's result, with the epilogue."""
-    residual = tensor._replace(placement=task.residual or tensor.placement)
+    residual = tensor._replace(array=task.epilogue.residual or tensor.array)
     is_narrow = all(dtype.itemsize <= 4 for dtype in (task.dtype, task.result.dtype))
-    bias_is_aligned = task.bias is None or task.bias.offset % (_SUM_WIDTH * task.bias.dtype.itemsize) == 0
+    bias = task.epilogue.bias
+    bias_is_aligned = bias is None or bias.misalignment % (_SUM_WIDTH * bias.dtype.itemsize) == 0
     wide = channels_last and is_narrow and bias_is_aligned and _bundles(_SUM_WIDTH, matrix, tensor, residual)
     width = _SUM_WIDTH if wide else 1
     shift = [
@@ -146,8 +146,7 @@ def col2im(
     threads, chunk = _chunk(tensor, window, inputs, outputs, 1, _SUM_RUN, width, channels_last)
     return Step(
         _launch(threads, "col2im", *task.type_names, width),
-        (matrix.name, tensor.name, "bias", "residual", "carry" if resumes or suspends else None),
-        (resumes, suspends, task.epilogue_flags, addressing, chunk),
+        (matrix.array, tensor.array, *task.epilogue.arguments, carry, resumes, suspends, addressing, chunk),
     )
 
 
@@ -155,7 +154,7 @@ def _bundles(width: int, matrix: Matrix, *tensors: Tensor) -> bool:
     """Whether every ``width`` channels are one aligned access. A matrix's own strides never prevent it."""
     return matrix.channel == 1 and all(
         tensor.strides[1] == 1
-        and tensor.placement.offset % (width * tensor.placement.dtype.itemsize) == 0
+        and tensor.array.misalignment % (width * tensor.array.dtype.itemsize) == 0
         and all(count % width == 0 for count in (tensor.channels, tensor.strides[0], *tensor.strides[2:]))
         for tensor in tensors
     )
@@ -175,17 +174,21 @@ def _addressing(
     def scaled(strides: Sequence[int]) -> list[int]:
         return [step if axis == 1 else step // width for axis, step in enumerate(strides)]
 
-    return abi.struct(
+    return struct(
         np.int64,
-        [origin // width for origin in origins],
-        *(abi.five_axes(scaled(array.strides), 0) for array in (tensor, residual)),
-        [step // width for step in (matrix.image, matrix.position, matrix.group)],
-        matrix.channel,
-        matrix.tap // width,
-        abi.three_axes(tensor.shape[2:], 1),
-        abi.three_axes(window.stride, 1),
-        abi.three_axes(window.dilation, 1),
-        abi.three_axes(shift, 0),
+        origin=origins[0] // width,
+        residual_origin=origins[1] // width,
+        strides=five_axes(scaled(tensor.strides), 0),
+        residual_strides=five_axes(scaled(residual.strides), 0),
+        image_step=matrix.image // width,
+        position_step=matrix.position // width,
+        group_step=matrix.group // width,
+        channel_step=matrix.channel,
+        tap_step=matrix.tap // width,
+        size=three_axes(tensor.shape[2:], 1),
+        stride=three_axes(window.stride, 1),
+        dilation=three_axes(window.dilation, 1),
+        shift=three_axes(shift, 0),
     )
 
 
@@ -195,16 +198,22 @@ def _chunk(
     """The number of threads and the ``Chunk``, when ``taps`` threads share each position of ``box``."""
     images, *size = lengths(box)
     channels = tensor.channels // width
-    slots = abi.ceil_div(channels, run)
+    slots = ceil_div(channels, run)
     if last and (width > 1 or channels > 4):  # Neighbouring threads should fill whole sectors.
         slots = max(slots, min(channels, 4 if width >= 4 else 8))
     threads = images * math.prod(size) * tensor.groups * slots * taps
     # A chunk has one output along an axis with a larger stride, and what lies beyond that is skipped.
-    strides = [min(step, abi.INT_LIMIT) for step in window.stride]
-    counts = images, math.prod(size), *abi.three_axes(size, 1), tensor.groups, slots, taps
-    divisors = map(abi.divisor, (*counts, *abi.three_axes(window.taps, 1), *abi.three_axes(strides, 1)))
-    return threads, abi.struct(
-        np.int32, *divisors, abi.three_axes(lengths(outputs)[1:], 1), channels, threads, last
+    strides = [min(step, INT_LIMIT) for step in window.stride]
+    return threads, struct(
+        **divisors(images=images, positions=math.prod(size)),
+        box=[*map(divisor, three_axes(size, 1))],
+        **divisors(groups=tensor.groups, slots=slots, window=taps),
+        taps=[*map(divisor, three_axes(window.taps, 1))],
+        stride=[*map(divisor, three_axes(strides, 1))],
+        outputs=three_axes(lengths(outputs)[1:], 1),
+        channels=channels,
+        threads=threads,
+        channels_last=last,
     )
 
 
@@ -238,14 +247,27 @@ def multiply(
                 )
                 for factor, shape in ((a, (m, k)), (b, (k, n)), (c, (m, n)))
             ]
-            yield _product(task, (min(batch - start, most), m, n, k), stored, (a.name, b.name, c.name), adds)
+            yield _product(
+                task, (min(batch - start, most), m, n, k), stored, (a.array, b.array, c.array), adds
+            )
 
 
 def _product(
-    task: Task, sizes: tuple[int, int, int, int], stored: list[Stored], names: tuple[str, ...], adds: bool
+    task: Task,
+    sizes: tuple[int, int, int, int],
+    stored: list[Stored],
+    arrays: tuple[Placement, ...],
+    adds: bool,
 ) -> Step:
     dtype, (a, b, c) = task.dtype, stored
-    if dtype in RESULT_DTYPES and (dtype != dtypes.BFLOAT16 or task.device.capability >= 80):
-        return Step(Gemm(dtype, *sizes, a, b, c, adds, task.precision == "tf32"), names)
-    product = abi.struct(np.int64, sizes, adds, *((item.offset, *item.strides) for item in stored))
-    return Step(_launch(math.prod(sizes[:3]), "plain_gemm", abi.type_name(dtype)), names, (product,))
+    if ELEMENTS[dtype].library_type is not None and (
+        dtype != dtypes.BFLOAT16 or task.device.has_tensor_cores(dtype)
+    ):
+        return Step(Gemm(dtype, *sizes, a, b, c, adds, task.precision == "tf32"), arrays)
+    steps = ("batch_step", "row_step", "column_step")
+    factors = {
+        name: struct(np.int64, offset=item.offset, **dict(zip(steps, item.strides)))
+        for name, item in zip("abc", stored)
+    }
+    product = struct(np.int64, **dict(zip(("batch", "m", "n", "k"), sizes)), accumulate=adds, **factors)
+    return Step(_launch(math.prod(sizes[:3]), "plain_gemm", type_name(dtype)), (*arrays, product))

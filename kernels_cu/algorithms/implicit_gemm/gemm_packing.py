@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kernels_cu.plan import abi
+from kernels_cu.plan.epilogue import Epilogue
+from kernels_cu.plan.indexing import ceil_div, three_axes
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisors, struct
 from kernels_cu.runtime.backend import VECTOR_BYTES
+from kernels_cu.runtime.elements import type_name
 from kernels_cu.runtime.kernel import Launch, library_kernel
 from refconv.arguments import Shape
 from refconv.dtypes import DType
@@ -21,14 +26,7 @@ _FEW_CHANNELS = 8
 _MAX_FOLDED_CHANNELS = 1024
 
 
-class Step(NamedTuple):
-    """A launch, and the arguments that follow its arrays."""
-
-    launch: Launch
-    arguments: tuple[int | np.void, ...]
-
-
-def _step(name: str, template: tuple[str | int, ...], threads: int, *arguments: int | np.void) -> Step:
+def _step(name: str, template: tuple[str | int, ...], threads: int, *arguments: Any) -> Step:
     kernel = library_kernel("algorithms/implicit_gemm/gemm_packing.cu", name, *template)
     return Step(Launch.thread_each(kernel, threads), arguments)
 
@@ -77,10 +75,10 @@ class Packing:
         """What the product solves. A folded axis has its padding packed in."""
         old, groups = self.original, self.original.groups // self.merge
         channels, filters = (
-            abi.ceil_div(count, self.in_chunk) * self.in_chunk
+            ceil_div(count, self.in_chunk) * self.in_chunk
             for count in (self.channels * math.prod(self.fold), self.filters)
         )
-        taps = tuple(map(abi.ceil_div, old.taps, self.fold))
+        taps = tuple(map(ceil_div, old.taps, self.fold))
         axes = [
             (size, stride, pair) if fold == 1 else (out + count - 1, 1, (0, 0))
             for fold, size, stride, pair, out, count in zip(
@@ -120,49 +118,55 @@ class Packing:
             "y": (old.out_size, old.out_size, ones),
             "w": (old.taps, new.taps, self.fold),
         }[array]
-        axes = (
-            (*abi.divisor(size), *abi.divisor(packed), *abi.divisor(fold), start)
+        axes = [
+            struct(**divisors(size=size, packed_size=packed, fold=fold), low=start)
             for size, packed, fold, start in zip(
-                *(abi.three_axes(values, 1) for values in sizes), abi.three_axes(low, 0)
+                *(three_axes(values, 1) for values in sizes), three_axes(low, 0)
             )
+        ]
+        counts = divisors(
+            groups=1 if array == "w" else new.groups,
+            channels=self.filters if array == "y" else self.channels,
+            vectors=vectors,
+            member_channels=old.group_in_channels,
+            member_filters=old.group_out_channels,
+            filters=self.filters,
+            packed_filters=new.group_out_channels,
         )
-        counts = (
-            1 if array == "w" else new.groups,
-            self.filters if array == "y" else self.channels,
-            vectors,
-            old.group_in_channels,
-            old.group_out_channels,
-            self.filters,
-            new.group_out_channels,
-        )
-        return abi.struct(np.int32, *axes, *map(abi.divisor, counts), count)
+        return struct(axes=axes, **counts, count=count)
 
     def shape(self, array: str) -> Shape:
         return {"x": self.problem.x_shape, "y": self.problem.y_shape, "w": self.problem.w_shape}[array]
 
-    def pack(self, array: str) -> Step:
-        new = self.problem
-        vectors = (new.group_out_channels if array == "y" else new.group_in_channels) // self.in_chunk
-        count = math.prod(self.shape(array)) // self.in_chunk
-        name = "pack_weights" if array == "w" else "pack_data"
-        return _step(name, (abi.type_name(self.dtype),), count, self._struct(array, vectors, count))
+    def buffer(self, name: str, array: str, dtype: DType, copies: int = 1) -> Placement:
+        """Room for the packed ``"x"``, ``"y"`` or ``"w"``."""
+        return Placement.dense(name, (copies * math.prod(self.shape(array)),), dtype)
 
-    def unfold(self, out: DType, flags: np.void) -> Step:
+    def pack(
+        self, array: str, source: Placement, packed: Placement, saw_non_finite: Placement | None
+    ) -> Step:
+        """Packing the weights also clears ``saw_non_finite``."""
+        new, count = self.problem, packed.size // self.in_chunk
+        vectors = (new.group_out_channels if array == "y" else new.group_in_channels) // self.in_chunk
+        name, flag = ("pack_weights", (saw_non_finite,)) if array == "w" else ("pack_data", ())
+        arguments = source, packed, *flag, self._struct(array, vectors, count)
+        return _step(name, (type_name(self.dtype),), count, *arguments)
+
+    def unfold(self, sums: Placement, dx: Placement, epilogue: Epilogue) -> Step:
         old, new = self.original, self.problem
         count = old.batch * math.prod(old.size) * new.groups
-        types = abi.type_name(self.dtype), abi.type_name(out)
-        return _step("unfold_data", types, count, flags, new.group_in_channels, self._struct("x", 1, count))
+        arguments = sums, dx, *epilogue.arguments, new.group_in_channels, self._struct("x", 1, count)
+        return _step("unfold_data", (type_name(self.dtype), type_name(dx.dtype)), count, *arguments)
 
-    def sum_weights(self, out: DType, is_aligned: bool, splits: int, threads_wanted: int) -> Step:
-        accumulator, channels = abi.accumulator(self.dtype), self.original.group_in_channels
-        vector = VECTOR_BYTES // max(accumulator.itemsize, out.itemsize)
-        vector = vector if is_aligned and channels % vector == 0 else 1
-        count = math.prod(self.original.w_shape) // vector
-        lanes = 1
+    def sum_weights(self, sums: Placement, dw: Placement, splits: int, threads_wanted: int) -> Step:
+        channels = self.original.group_in_channels
+        vector = VECTOR_BYTES // max(sums.dtype.itemsize, dw.dtype.itemsize)
+        vector = vector if dw.misalignment == 0 and channels % vector == 0 else 1
+        count, lanes = dw.size // vector, 1
         while lanes < 16 and 4 * lanes <= splits and count * lanes < threads_wanted:
             lanes *= 2
-        template = abi.type_name(accumulator), abi.type_name(out), vector
-        sizes = splits, lanes, self.problem.group_in_channels, math.prod(self.shape("w"))
+        sizes = splits, lanes, self.problem.group_in_channels, sums.size // splits
+        arguments = sums, dw, *sizes, self._struct("w", channels // vector, count)
         return _step(
-            "sum_weights", template, count * lanes, *sizes, self._struct("w", channels // vector, count)
+            "sum_weights", (type_name(sums.dtype), type_name(dw.dtype), vector), count * lanes, *arguments
         )

@@ -52,7 +52,6 @@ struct GemmAxis {
 
 struct GemmProblem {
   GemmAxis axes[kSpatialAxes];
-  int unused;  // The host packs fields with no gaps, so this one fills the gap that alignment leaves.
   unsigned long long guards, limits;  // see Spot
   int pixels;                         // of one phase, in all images
   unsigned image_stride;              // the source's, in chunks

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
-from kernels_cu.plan import abi
+from kernels_cu.plan.indexing import INT_LIMIT, SPATIAL_AXES, ceil_div
+from kernels_cu.plan.structs import divisor, divisors, struct
 
 DEPTH_CHUNKS = 8
 
@@ -39,12 +40,12 @@ class GemmAxis(NamedTuple):
 
     @property
     def pixels(self) -> int:
-        return abi.ceil_div(self.result_size, self.phases)
+        return ceil_div(self.result_size, self.phases)
 
     @property
     def taps(self) -> int:
         """The most in a phase."""
-        return abi.ceil_div(self.filter_taps, self.tap_skip)
+        return ceil_div(self.filter_taps, self.tap_skip)
 
     @property
     def reach(self) -> int:
@@ -77,7 +78,7 @@ class Product:
         real = [GemmAxis.of(self.packing, index, self.op == "grad_input") for index in range(rank)]
         if self.joins_taps:
             real[-1] = real[-1]._replace(source_size=real[-1].result_size, filter_taps=1)
-        return *[GemmAxis()] * (abi.SPATIAL_AXES - rank), *real
+        return *[GemmAxis()] * (SPATIAL_AXES - rank), *real
 
     @cached_property
     def pixels(self) -> int:
@@ -115,8 +116,8 @@ class Product:
     def steps(self) -> int:
         """Through the ring of stages, for a whole sum. With phases, their mean."""
         if self.op == "grad_weight":
-            return abi.ceil_div(self.pixels, DEPTH_CHUNKS * self.packing.in_chunk)
-        return abi.ceil_div(
+            return ceil_div(self.pixels, DEPTH_CHUNKS * self.packing.in_chunk)
+        return ceil_div(
             math.prod(axis.filter_taps for axis in self.axes) * self.chunks, DEPTH_CHUNKS * self.phases
         )
 
@@ -124,7 +125,7 @@ class Product:
     def most_steps(self) -> int:
         if self.op == "grad_weight":
             return self.steps
-        return abi.ceil_div(math.prod(axis.taps for axis in self.axes) * self.chunks, DEPTH_CHUNKS)
+        return ceil_div(math.prod(axis.taps for axis in self.axes) * self.chunks, DEPTH_CHUNKS)
 
     @property
     def bits_type(self) -> str:
@@ -140,46 +141,52 @@ class Product:
         small = *(2 * axis.reach for axis in self.axes), *old.padded_size, *map(abs, sum(old.padding, ()))
         return (
             max(*chunks, pixels) < 2**31 - 1024
-            and max(*small, math.prod(new.w_shape), new.in_channels, new.out_channels) < abi.INT_LIMIT
+            and max(*small, math.prod(new.w_shape), new.in_channels, new.out_channels) < INT_LIMIT
             and sum(axis.bits for axis in self.axes) <= 64
         )
 
-    def struct(self, tiles_down: int, tiles_across: int, is_aligned: bool, steps_per_split: int) -> np.void:
+    def packed(self, tiles_down: int, tiles_across: int, is_aligned: bool, steps_per_split: int) -> np.void:
         """The C++ ``GemmProblem``."""
         problem, in_chunk = self.packing.problem, self.packing.in_chunk
         source_stride, weight_stride = self.groups * self.chunks, problem.group_in_channels // in_chunk
         shift = guards = limits = 0
-        fields: list[int] = []
+        axes: list[np.void] = []
         for axis in reversed(self.axes):
-            counts = axis.pixels, axis.phases, axis.taps, max(axis.taps - 1, 1)
-            steps = axis.pixel_step, axis.tap_step, axis.filter_taps, axis.tap_skip, axis.low, axis.dilation
-            place = (
-                abi.ceil_div(axis.reach, axis.phases),
-                source_stride,
-                weight_stride,
-                shift if axis.bits else 0,
-                axis.result_size,
+            fields = struct(
+                **divisors(pixels=axis.pixels, phases=axis.phases),
+                **divisors(taps=axis.taps, fewer_taps=max(axis.taps - 1, 1)),
+                pixel_step=axis.pixel_step,
+                tap_step=axis.tap_step,
+                filter_taps=axis.filter_taps,
+                tap_skip=axis.tap_skip,
+                low=axis.low,
+                dilation=axis.dilation,
+                lift=ceil_div(axis.reach, axis.phases),
+                source_stride=source_stride,
+                weight_stride=weight_stride,
+                shift=shift if axis.bits else 0,
+                result_size=axis.result_size,
             )
-            fields[:0] = (*(word for count in counts for word in abi.divisor(count)), *steps, *place)
+            axes.insert(0, fields)
             guard = (1 << axis.bits) >> 1
             guards += guard << shift
             limits += (guard + axis.source_size - 1) << shift
             shift += axis.bits
             source_stride *= axis.source_size
             weight_stride *= axis.filter_taps
-        result_channels = self.groups * (self.rows if self.op == "grad_weight" else self.columns)
-        return abi.struct(
-            np.int32,
-            (*fields, 0),
-            np.array([guards, limits], np.uint64).view(np.int32).tolist(),
-            (
-                self.pixels,
-                source_stride,
-                *abi.divisor(self.chunks),
-                weight_stride,
-                problem.group_out_channels,
-            ),
-            (self.rows, self.columns, result_channels, is_aligned, steps_per_split),
-            *map(abi.divisor, (tiles_across, tiles_down, self.groups)),
-            0,
+        return struct(
+            axes=axes,
+            guards=np.uint64(guards),
+            limits=np.uint64(limits),
+            pixels=self.pixels,
+            image_stride=source_stride,
+            chunks=divisor(self.chunks),
+            filter_stride=weight_stride,
+            filters=problem.group_out_channels,
+            rows=self.rows,
+            columns=self.columns,
+            result_channels=self.groups * (self.rows if self.op == "grad_weight" else self.columns),
+            is_aligned=is_aligned,
+            steps_per_split=steps_per_split,
+            **divisors(tiles_across=tiles_across, tiles_down=tiles_down, groups=self.groups),
         )

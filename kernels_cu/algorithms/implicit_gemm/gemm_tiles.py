@@ -10,9 +10,9 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import Product
-from kernels_cu.plan import abi
-from kernels_cu.plan.abi import ceil_div
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.indexing import ceil_div
+from kernels_cu.runtime.devices import Device
+from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.kernel import Launch
 
 _MAX_PARTIAL_BYTES = 256 << 20
@@ -32,7 +32,7 @@ Tile = TypeVar("Tile", bound=_Tile)
 
 
 @dataclass(frozen=True)
-class Tiling(ABC, Generic[Tile]):
+class GemmTiling(ABC, Generic[Tile]):
     """One way to run a product. Each is priced, and the cheapest is taken."""
 
     product: Product
@@ -79,7 +79,7 @@ class Tiling(ABC, Generic[Tile]):
 
     @property
     def sum_bytes(self) -> int:
-        return abi.accumulator(self.product.packing.dtype).itemsize
+        return accumulator(self.product.packing.dtype).itemsize
 
     @property
     def words(self) -> str:
@@ -104,4 +104,4 @@ class Tiling(ABC, Generic[Tile]):
             yield replace(self, steps_per_split=length)
 
 
-AnyTiling = Tiling[Any]
+AnyTiling = GemmTiling[Any]

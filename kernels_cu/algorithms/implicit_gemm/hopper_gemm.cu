@@ -72,7 +72,7 @@ struct Ring {
 };
 
 // Where the pixels of the source's tensor map begin. Taps are counted from there, so none is negative.
-struct Window {
+struct PixelWalk {
   int start[kSpatialAxes];
   int tiles;
 
@@ -235,7 +235,7 @@ template <typename T, typename Tile, bool kTransposed, typename Out>
 __device__ __forceinline__ void gather_and_multiply(const TensorMap& source, const TensorMap& w,
                                                     const TensorMap* residual, Out* result,
                                                     Epilogue<T> epilogue, int* saw_non_finite,
-                                                    const GemmProblem& g, const Window& window) {
+                                                    const GemmProblem& g, const PixelWalk& window) {
   using Job = Assignment<kTransposed>;
   constexpr bool kWideWeights = kTransposed && sizeof(T) == 2;
   const int channels = g.chunks.value * (kInLine<T> / kLineChunks),
@@ -309,8 +309,8 @@ template <typename T, typename Out, typename Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     implicit_gemm_forward(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w,
                           const __grid_constant__ TensorMap residual_map, Out* __restrict__ y,
-                          const void* bias, const void* residual, int* saw_non_finite, EpilogueFlags flags,
-                          GemmProblem g, Window window) {
+                          const void* bias, const void* residual, EpilogueFlags flags, int* saw_non_finite,
+                          GemmProblem g, PixelWalk window) {
   gather_and_multiply<T, Tile, false>(x, w, &residual_map, y, {bias, residual, flags}, saw_non_finite, g,
                                       window);
 }
@@ -319,7 +319,7 @@ template <typename T, typename Out, typename Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     implicit_gemm_grad_input(const __grid_constant__ TensorMap dy, const __grid_constant__ TensorMap w,
                              Out* __restrict__ dx, const void* bias, const void* residual,
-                             int* saw_non_finite, EpilogueFlags flags, GemmProblem g, Window window) {
+                             EpilogueFlags flags, int* saw_non_finite, GemmProblem g, PixelWalk window) {
   gather_and_multiply<T, Tile, true>(dy, w, nullptr, dx, {bias, nullptr, flags}, saw_non_finite, g, window);
 }
 
@@ -327,7 +327,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
 template <typename T, typename Out, typename Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     implicit_gemm_grad_weight(const __grid_constant__ TensorMap dy, const __grid_constant__ TensorMap x,
-                              Out* __restrict__ dw, GemmProblem g, Window window) {
+                              Out* __restrict__ dw, GemmProblem g, PixelWalk window) {
   using Job = Assignment<false>;
   constexpr int kPanels = Tile::kColumns / 64;
   const auto produce = [&] {

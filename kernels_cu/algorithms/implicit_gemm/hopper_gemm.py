@@ -12,10 +12,10 @@ import numpy as np
 
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import DEPTH_CHUNKS, GemmAxis, Product
-from kernels_cu.algorithms.implicit_gemm.gemm_tiles import Tiling
-from kernels_cu.plan import abi
-from kernels_cu.plan.abi import ceil_div
-from kernels_cu.runtime.backend import Device
+from kernels_cu.algorithms.implicit_gemm.gemm_tiles import GemmTiling
+from kernels_cu.plan.indexing import ceil_div
+from kernels_cu.plan.structs import struct
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.kernel import Launch, library_kernel, template
 from kernels_cu.runtime.tensor_map import PixelRun, TensorLayout
 from refconv.dtypes import DType
@@ -69,7 +69,7 @@ _STORING = 0.2
 """For each sum, by one warpgroup."""
 
 
-class Window(NamedTuple):
+class SourceRange(NamedTuple):
     """One axis of the source, as the accelerator walks it."""
 
     first: int
@@ -78,7 +78,7 @@ class Window(NamedTuple):
     longest_move: int
 
     @classmethod
-    def of(cls, axis: GemmAxis, transposed: bool) -> Window:
+    def of(cls, axis: GemmAxis, transposed: bool) -> SourceRange:
         """Every phase shares it, so it starts at the lowest position that pixel 0 of any phase reads."""
         span = (axis.filter_taps - 1) * axis.dilation
         if transposed:
@@ -98,8 +98,8 @@ class Window(NamedTuple):
         )
 
 
-def _windows(product: Product) -> list[Window]:
-    return [Window.of(axis, product.op == "grad_input") for axis in product.axes]
+def _ranges(product: Product) -> list[SourceRange]:
+    return [SourceRange.of(axis, product.op == "grad_input") for axis in product.axes]
 
 
 def product_of(op: str, problem: ConvProblem, dtype: DType) -> Product:
@@ -111,7 +111,7 @@ def product_of(op: str, problem: ConvProblem, dtype: DType) -> Product:
 
 def suits(product: Product, device: Device) -> bool:
     """For a product that may use tensor cores. Narrow ones would leave most of a step or a tile empty."""
-    if not device.has_wgmma or not all(window.is_expressible for window in _windows(product)):
+    if not device.has_wgmma or not all(axis.is_expressible for axis in _ranges(product)):
         return False
     whole_lines = product.chunks % DEPTH_CHUNKS == 0
     if product.op == "grad_weight":  # wgmma reads wide operands only in 16 bits.
@@ -121,7 +121,7 @@ def suits(product: Product, device: Device) -> bool:
 
 
 @dataclass(frozen=True)
-class HopperTiling(Tiling[HopperTile]):
+class HopperTiling(GemmTiling[HopperTile]):
     @property
     def transposes_weights(self) -> bool:
         return self.product.op == "grad_input" and self.product.packing.dtype.itemsize == 4
@@ -164,7 +164,7 @@ class HopperTiling(Tiling[HopperTile]):
         line = _LINE_BYTES // dtype.itemsize
         channels, filters = problem.group_in_channels * product.joined_taps, problem.group_out_channels
         taps = math.prod(axis.filter_taps for axis in product.axes)
-        first, beyond, steps, _ = zip(*reversed(_windows(product)))
+        first, beyond, steps, _ = zip(*reversed(_ranges(product)))
         positions = (axis.source_size for axis in reversed(product.axes))
         sizes = product.groups * product.chunks * product.packing.in_chunk, *positions, problem.batch
         pixels = line if product.op == "grad_weight" else tile.rows
@@ -197,11 +197,11 @@ class HopperTiling(Tiling[HopperTile]):
             is_for_one_arch=True,
         )
         block = (self.tile.consumers + 1) * _WARPGROUP, 1, 1
-        window = abi.struct(np.int32, (window.first for window in _windows(self.product)), self.tiles)
+        walk = struct(start=[axis.first for axis in _ranges(self.product)], tiles=self.tiles)
         layouts: tuple[TensorLayout | None, ...] = self._layouts()
         if self.product.op == "forward":
             layouts = *layouts, self._residual_layout() if has_aligned_residual else None
-        return Launch(kernel, (self.grid, 1, 1), block, self.shared_bytes, layouts), (window,)
+        return Launch(kernel, (self.grid, 1, 1), block, self.shared_bytes, layouts), (walk,)
 
 
 def candidates(product: Product, device: Device) -> Iterator[HopperTiling]:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import DEPTH_CHUNKS, Product
-from kernels_cu.algorithms.implicit_gemm.gemm_tiles import Tiling
-from kernels_cu.plan import abi
-from kernels_cu.runtime.backend import VECTOR_BYTES, Device
+from kernels_cu.algorithms.implicit_gemm.gemm_tiles import GemmTiling
+from kernels_cu.plan.indexing import WARP, ceil_div
+from kernels_cu.runtime.backend import VECTOR_BYTES
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.kernel import Launch, library_kernel, template
 
 _SUMS_PADDING = 8
@@ -81,7 +82,7 @@ _LATENCY = 5000
 
 
 @dataclass(frozen=True)
-class WarpTiling(Tiling[GemmTile]):
+class WarpTiling(GemmTiling[GemmTile]):
     tensor_cores: bool
 
     @cached_property
@@ -109,7 +110,7 @@ class WarpTiling(Tiling[GemmTile]):
         step = max(step, edge * DEPTH_CHUNKS * VECTOR_BYTES / _L2_BYTES / (1 + tile.cached / 2))
         block = min(product.steps, self.steps_per_split) * step + area * 0.04 + 100 * tile.warps
         resident = min(tile.blocks, (self.device.shared_bytes + 1024) // (self.shared_bytes + 1024))
-        blocks = abi.ceil_div(self.tiles, self.device.multiprocessors)
+        blocks = ceil_div(self.tiles, self.device.multiprocessors)
         running = min(blocks, resident)
         # A last round that is not full has fewer warps to cover each other's waits.
         busy = blocks + 0.4 * (blocks > resident and blocks % resident > 0)
@@ -122,7 +123,7 @@ class WarpTiling(Tiling[GemmTile]):
         variant = template("GemmTile", *self.tile), self.tensor_cores, self.product.bits_type
         name = f"implicit_gemm_{self.product.op}"
         kernel = library_kernel("algorithms/implicit_gemm/implicit_gemm.cu", name, *types, *variant)
-        return Launch(kernel, (self.tiles, 1, 1), (self.tile.warps * abi.WARP, 1, 1), self.shared_bytes), ()
+        return Launch(kernel, (self.tiles, 1, 1), (self.tile.warps * WARP, 1, 1), self.shared_bytes), ()
 
 
 def candidates(product: Product, tensor_cores: bool, device: Device) -> Iterator[WarpTiling]:

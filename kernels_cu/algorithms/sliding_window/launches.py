@@ -1,4 +1,4 @@
-"""Depthwise convolution with a window that slides through registers: see ``sliding_window.cu``.
+"""The launches of ``sliding_window.cu``.
 
 The filter's geometry, the patch and the vector width are compiled in. Image sizes, padding, batch and
 channels are run-time values, and affect the kernel only through the vector width that they allow.
@@ -7,6 +7,7 @@ channels are run-time values, and affect the kernel only through the vector widt
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +15,17 @@ import numpy as np
 from kernels_cu.algorithms.direct import launches as direct
 from kernels_cu.algorithms.sliding_window import tiles
 from kernels_cu.algorithms.sliding_window.tiles import Tile
-from kernels_cu.algorithms.sliding_window.window import Axes, Axis, cover_patches, cover_steps, volume
+from kernels_cu.algorithms.sliding_window.window import Axes, WindowAxis, cover_patches, cover_steps, volume
 from kernels_cu.ops import reductions
-from kernels_cu.ops.reductions import SplitSum
-from kernels_cu.plan import abi
-from kernels_cu.plan.task import Chain, FusedSchedule, Schedule, SplitSchedule, Task
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.indexing import INT_LIMIT, WARP, ceil_div
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisors, struct
+from kernels_cu.plan.task import Candidate, Task
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel, template
 from refconv import padding
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem
-
-ANY_STRIDES = False
-LAYOUT: str | None = None
-PADDING_MODES = True
 
 _THREADS = 128
 """``kWalkThreads``, and the block of a weight gradient that is split over several."""
@@ -59,7 +57,7 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
     depth, height, width = (max(axis.size, axis.window(axis.out)) + abs(axis.low) for axis in whole)
     patches = math.prod(max(axis.size, axis.out) for axis in whole[1:])
     images = 1 if problem.rank == 1 else problem.batch
-    walks = images * problem.out_channels * patches * abi.ceil_div(depth, tiles.SHORT_WALK)
+    walks = images * problem.out_channels * patches * ceil_div(depth, tiles.SHORT_WALK)
     if (
         max(
             depth,
@@ -68,7 +66,7 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
             problem.batch * problem.out_channels,
             *problem.stride,
         )
-        >= abi.INT_LIMIT
+        >= INT_LIMIT
     ):
         return "it is too large for the kernel's 32-bit indices"
     return None
@@ -80,14 +78,14 @@ def fits_registers(op: str, problem: ConvProblem, dtype: DType, channels_last: b
     return tiles.held_values(op, axes, Tile()) * tiles.words(dtype) <= tiles.REGISTERS
 
 
-def _chunk_steps(task: Task, tile: Tile, walk: Axis, steps: int, patches: int) -> int:
+def _chunk_steps(task: Task, tile: Tile, walk: WindowAxis, steps: int, patches: int) -> int:
     """Cut the walks until there are enough threads. Each cut repeats the steps that fill the slots."""
-    wanted = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, patches)
+    wanted = ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, patches)
     longest = max(tile.longest_walk, 8 * walk.lag)
-    return abi.ceil_div(steps, max(min(wanted, steps // _SHORTEST_WALK), abi.ceil_div(steps, longest)))
+    return ceil_div(steps, max(min(wanted, steps // _SHORTEST_WALK), ceil_div(steps, longest)))
 
 
-def schedule(task: Task) -> Schedule:
+def candidates(task: Task) -> Iterator[Candidate]:
     problem, last, transposed = task.problem, task.channels_last, task.op == "grad_input"
     tile = tiles.choose(task)
     axes = tiles.compiled_axes(task.op, problem, task.dtype, tile.walks_batch)
@@ -101,9 +99,7 @@ def schedule(task: Task) -> Schedule:
         "Tile",
         template("WalkAxis", transposed, axes.walk.taps, axes.walk.stride, axes.walk.dilation),
         *(
-            template(
-                "PatchAxis", transposed, axis.taps, axis.stride, axis.dilation, cover.length, cover.phase
-            )
+            template("PatchAxis", transposed, axis.taps, axis.stride, axis.dilation, cover.length, cover.skew)
             for axis, cover in ((axes.rows, down), (axes.columns, across))
         ),
         *vectors,
@@ -116,18 +112,22 @@ def schedule(task: Task) -> Schedule:
     images = 1 if tile.walks_batch else problem.batch
     patches = images * down.patches * across.patches  # in one channel
     chunk_steps = _chunk_steps(task, tile, axes.walk, steps.patches, patches * channels)
-    chunks = abi.ceil_div(steps.patches, chunk_steps)
+    chunks = ceil_div(steps.patches, chunk_steps)
     walks = patches * chunks * (1 if task.op == "grad_weight" else channels)
     volumes = [
         volume(shape, last, tile.bundle, tile.walks_batch) for shape in (problem.x_shape, problem.y_shape)
     ]
-    geometry = abi.struct(
-        np.int32,
-        *(reversed(volumes) if transposed else volumes),
-        (cover.first_source for cover in covers),
-        (cover.first_result for cover in covers),
-        *map(abi.divisor, (across.patches, down.patches, chunks, channels, problem.group_out_channels)),
-        (steps.patches, chunk_steps, walks, padding.MODES.index(problem.padding_mode), 0),
+    geometry = struct(
+        source=volumes[transposed],
+        result=volumes[not transposed],
+        first_source=[cover.first_source for cover in covers],
+        first_result=[cover.first_result for cover in covers],
+        **divisors(patch_columns=across.patches, patch_rows=down.patches, chunks=chunks),
+        **divisors(result_channels=channels, multiplier=problem.group_out_channels),
+        steps=steps.patches,
+        chunk_steps=chunk_steps,
+        walks=walks,
+        padding_mode=padding.MODES.index(problem.padding_mode),
     )
     width = (
         f"{tile.bundle} channels at a time"
@@ -138,13 +138,19 @@ def schedule(task: Task) -> Schedule:
     words = f"each thread walks a {down.length} x {across.length} patch through {length}, {width}"
     if task.op == "grad_weight":
         work = _Work(Axes.of(problem, tile.walks_batch), channels, walks, chunk_steps)
-        return SplitSchedule(words, _split_sum(task, axes, _kernel(task, tile_type), geometry, work))
-    flags = tiles.held_filters(task, axes, tile.bundle), bool(task.residual or task.activation)
-    launch = Launch.thread_each(_kernel(task, tile_type, *flags), walks, _THREADS)
-    walk = FusedSchedule(words, (launch,), (task.epilogue_flags, geometry))
-    return (
-        Chain((walk, direct.frame_schedule(task))) if transposed and problem.padding_mode != "zeros" else walk
+        yield Candidate(words, _split_sum(task, axes, _kernel(task, tile_type), geometry, work))
+        return
+    flags = (
+        tiles.held_filters(task, axes, tile.bundle),
+        bool(task.epilogue.residual or task.epilogue.activation),
     )
+    launch = Launch.thread_each(_kernel(task, tile_type, *flags), walks, _THREADS)
+    walk = Step(launch, (*task.arrays, *task.epilogue.arguments, geometry))
+    if transposed and problem.padding_mode != "zeros":
+        words += "; then one thread for each element that the padding reads"
+        yield Candidate(words, (walk, direct.rewrite_frame(task)))
+    else:
+        yield Candidate(words, (walk,))
 
 
 def _kernel(task: Task, *arguments: str | int) -> Kernel:
@@ -163,26 +169,26 @@ class _Work(NamedTuple):
 
 def _members(channels: int, taps: int) -> int:
     """The neighbouring channels that share a block: the widest power of two that leaves few threads idle."""
-    members = abi.WARP
+    members = WARP
     allowance = 1.35 if taps <= 9 else 1.2  # With few taps, whole cache lines matter more than idle threads.
-    while abi.ceil_div(channels, members) * members > channels * allowance:
+    while ceil_div(channels, members) * members > channels * allowance:
         members //= 2
     return members
 
 
 def _threads(task: Task, work: _Work, pieces: int, members: int) -> int:
     """How many threads should share the sums of one piece of ``members`` filters."""
-    sums = abi.ceil_div(work.channels, members) * members * pieces
-    to_fill = abi.ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, sums)
-    at_length = abi.ceil_div(work.walks, abi.ceil_div(_STEPS_PER_REDUCTION, work.steps))
+    sums = ceil_div(work.channels, members) * members * pieces
+    to_fill = ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, sums)
+    at_length = ceil_div(work.walks, ceil_div(_STEPS_PER_REDUCTION, work.steps))
     return members * max(min(work.walks, to_fill), at_length)
 
 
-def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work: _Work) -> SplitSum:
+def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work: _Work) -> tuple[Step, ...]:
     """Share the walks among the blocks of each piece of each filter."""
-    problem, elements = task.problem, math.prod(task.problem.w_shape)
+    problem = task.problem
     taps = [axis.taps for axis in work.axes]
-    pieces = [abi.ceil_div(whole, axis.taps) for whole, axis in zip(taps, piece)]
+    pieces = [ceil_div(whole, axis.taps) for whole, axis in zip(taps, piece)]
     most_splits = reductions.most_splits(problem, task.dtype)
 
     members = _members(work.channels, piece.taps) if task.channels_last else 1
@@ -192,11 +198,14 @@ def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work:
         if members * member_bytes <= _SECTOR_BYTES:
             break
         members //= 2
-    splits = 1 if threads <= _MAX_REDUCING_THREADS else min(abi.ceil_div(threads, _THREADS), most_splits)
-    block = min(abi.WARP * abi.ceil_div(threads, splits * abi.WARP), _MAX_REDUCING_THREADS)
+    splits = 1 if threads <= _MAX_REDUCING_THREADS else min(ceil_div(threads, _THREADS), most_splits)
+    block = min(WARP * ceil_div(threads, splits * WARP), _MAX_REDUCING_THREADS)
 
-    channel_blocks = abi.ceil_div(work.channels, members)
+    channel_blocks = ceil_div(work.channels, members)
     launch = Launch(kernel, (channel_blocks * math.prod(pieces) * splits, 1, 1), (block, 1, 1))
-    divisors = map(abi.divisor, (*reversed(pieces), splits, channel_blocks, members))
-    structs = geometry, abi.struct(np.int32, taps, *divisors)
-    return SplitSum.of(launch, structs, elements, splits, task.dtype, task.result.dtype)
+    shares = struct(
+        taps=taps,
+        **divisors(columns=pieces[2], rows=pieces[1], planes=pieces[0]),
+        **divisors(splits=splits, channel_blocks=channel_blocks, members=members),
+    )
+    return reductions.split_sum(launch, task.arrays[:2], (geometry, shares), splits, task.dtype, task.result)

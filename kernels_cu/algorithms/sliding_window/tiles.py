@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from kernels_cu.algorithms.sliding_window.window import Axes, Axis
-from kernels_cu.plan import abi
+from kernels_cu.algorithms.sliding_window.window import Axes, WindowAxis
+from kernels_cu.plan.indexing import INT_LIMIT, even_part
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.task import Task
 from kernels_cu.runtime.backend import VECTOR_BYTES
+from kernels_cu.runtime.elements import accumulator
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem
 
@@ -39,7 +40,7 @@ class Tile(NamedTuple):
 
 def words(dtype: DType) -> int:
     """Registers for one accumulator."""
-    return abi.accumulator(dtype).itemsize // 4
+    return accumulator(dtype).itemsize // 4
 
 
 def compiled_axes(op: str, problem: ConvProblem, dtype: DType, walks_batch: bool) -> Axes:
@@ -50,8 +51,8 @@ def compiled_axes(op: str, problem: ConvProblem, dtype: DType, walks_batch: bool
     room = _FILTER_REGISTERS // words(dtype)
     # Across the columns, a power of two keeps every piece's window on a whole vector.
     columns = axes.columns.taps if axes.columns.taps <= room else 2 ** (room.bit_length() - 1)
-    rows = abi.even_part(axes.rows.taps, room // columns)
-    planes = abi.even_part(axes.walk.taps, room // (columns * rows))
+    rows = even_part(axes.rows.taps, room // columns)
+    planes = even_part(axes.walk.taps, room // (columns * rows))
     return Axes(*(axis._replace(taps=taps) for axis, taps in zip(axes, (planes, rows, columns))))
 
 
@@ -75,10 +76,10 @@ def held_filters(task: Task, axes: Axes, bundle: int) -> int:
 def _allows(array: Placement | None, length: int, count: int) -> bool:
     """Whether runs of ``length`` elements can be accessed ``count`` at a time."""
     size = count * array.dtype.itemsize if array else 1
-    return not array or (length % count == 0 and size <= VECTOR_BYTES and array.offset % size == 0)
+    return not array or (length % count == 0 and size <= VECTOR_BYTES and array.misalignment % size == 0)
 
 
-def _vectors(task: Task, columns: Axis, patch_columns: int) -> tuple[int, int]:
+def _vectors(task: Task, columns: WindowAxis, patch_columns: int) -> tuple[int, int]:
     """The widest vectors of x and y that every row starts on. They halve together, to keep variants few."""
     x, _, y = task.x_w_y
     for x_vector in (8, 4, 2):
@@ -95,7 +96,9 @@ def _vectors(task: Task, columns: Axis, patch_columns: int) -> tuple[int, int]:
 def _bundle(task: Task, axes: Axes, most: int) -> int:
     """The widest bundle that every array allows, and whose weights fit in registers."""
     problem = task.problem
-    arrays = [task.first, task.second] + [task.result, task.bias, task.residual] * (task.op != "grad_weight")
+    arrays = [task.first, task.second] + [task.result, task.epilogue.bias, task.epilogue.residual] * (
+        task.op != "grad_weight"
+    )
     for bundle in (8, 4, 2) if problem.group_out_channels == 1 else ():
         fits = bundle <= most and held_filters(task, axes, bundle)
         if fits and all(_allows(array, problem.in_channels, bundle) for array in arrays):
@@ -164,7 +167,7 @@ def _channels_first_2d(task: Task, x_vector: int, taps: int, strided: bool) -> T
     is_plain = (
         problem.padding_mode == "zeros" and problem.group_out_channels == 1 and problem.span == problem.taps
     )
-    walks_batch = is_plain and taps <= 25 and problem.batch >= _WALKABLE_BATCH and image < abi.INT_LIMIT // 2
+    walks_batch = is_plain and taps <= 25 and problem.batch >= _WALKABLE_BATCH and image < INT_LIMIT // 2
     if strided:
         return fitted(task, 1, 4 if task.op == "grad_weight" else 2, walks_batch=walks_batch)
     if walks_batch and task.op == "grad_weight" and _vectors(task, Axes.of(problem, True).columns, 8)[0] == 8:

@@ -10,8 +10,8 @@ struct Geometry {
   Divisor chunks;  // A walk of `steps` steps is cut into chunks of `chunk_steps`, to make more threads.
   Divisor result_channels, multiplier;  // Channels are counted in bundles.
   int steps, chunk_steps;
-  int walks;                 // in all; for the weight gradient, in one channel
-  int padding_mode, unused;  // The second fills the struct up to its alignment.
+  int walks;  // in all; for the weight gradient, in one channel
+  int padding_mode;
 };
 
 // One thread's share: a patch, and a chunk of the depth axis. Steps are counted from the chunk's start.

@@ -10,8 +10,8 @@
 #include "padding.cuh"
 
 // An axis across the plane. A patch of kLength results reads a window of kWindow sources.
-// kPhase is the offset that lets the window begin on a whole vector and, if transposed, a whole stride.
-template <bool kTransposed, int kTapCount, int kStride, int kDilation, int kPatchLength, int kPhase>
+// kSkew is the offset that lets the window begin on a whole vector and, if transposed, a whole stride.
+template <bool kTransposed, int kTapCount, int kStride, int kDilation, int kPatchLength, int kSkew>
 struct PatchAxis {
   static constexpr int kTaps = kTapCount, kLength = kPatchLength, kTapDistance = kDilation;
   static constexpr int kReach = (kTaps - 1) * kDilation;
@@ -19,15 +19,15 @@ struct PatchAxis {
 
   // How far apart the windows of neighbouring patches are.
   static constexpr int kAdvance = kTransposed ? kLength / kStride : kLength * kStride;
-  static constexpr int kWindow = 1 + (kTransposed ? (kLength - 1 + kReach + kPhase) / kStride
-                                                  : (kLength - 1) * kStride + kReach + kPhase);
+  static constexpr int kWindow =
+      1 + (kTransposed ? (kLength - 1 + kReach + kSkew) / kStride : (kLength - 1) * kStride + kReach + kSkew);
 
-  static constexpr int kMiddle = (kWindow + (kTransposed ? kPhase / kStride : kPhase)) / 2;
+  static constexpr int kMiddle = (kWindow + (kTransposed ? kSkew / kStride : kSkew)) / 2;
 
   // The place in the window that `result` reads through `tap`, or -1 if they do not meet.
   static constexpr __device__ int source(int result, int tap) {
-    if (!kTransposed) return result * kStride + tap * kDilation + kPhase;
-    const int distance = result + kReach - tap * kDilation + kPhase;
+    if (!kTransposed) return result * kStride + tap * kDilation + kSkew;
+    const int distance = result + kReach - tap * kDilation + kSkew;
     return distance % kStride == 0 ? distance / kStride : -1;
   }
 

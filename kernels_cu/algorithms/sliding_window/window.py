@@ -1,4 +1,4 @@
-"""The host's side of ``include/window.cuh``: how patches and steps cover a problem's axes."""
+"""The host's side of ``window.cuh``: how patches and steps cover a problem's axes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kernels_cu.plan.abi import ceil_div, int64_words
+from kernels_cu.plan.indexing import ceil_div
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.structs import struct
 from refconv.arguments import Shape
 from refconv.problem import ConvProblem
 
 _T = TypeVar("_T")
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     size: int
     out: int
     taps: int
@@ -45,24 +46,31 @@ def _arrange(batch: _T, spatial: Sequence[_T], unit: _T, walks_batch: bool) -> t
     return walk, rows, columns
 
 
-def volume(shape: Shape, channels_last: bool, bundle: int, walks_batch: bool) -> tuple[int, ...]:
-    """The fields of a ``Volume``, for a dense array whose channels are taken ``bundle`` at a time."""
+def volume(shape: Shape, channels_last: bool, bundle: int, walks_batch: bool) -> np.void:
+    """The C++ ``Volume``, for a dense array whose channels are taken ``bundle`` at a time."""
     shape = (shape[0], shape[1] // bundle, *shape[2:])
-    image, channel, *spatial = Placement.dense(shape, np.dtype(np.uint8), channels_last).strides
-    sizes, strides = _arrange(shape[0], shape[2:], 1, walks_batch), _arrange(image, spatial, 0, walks_batch)
-    return (*sizes, *strides, *int64_words(image), *int64_words(channel))
+    image, channel, *spatial = Placement.dense("", shape, np.dtype(np.uint8), channels_last).strides
+    depth, height, width = _arrange(shape[0], shape[2:], 1, walks_batch)
+    plane, row, column = _arrange(image, spatial, 0, walks_batch)
+    return struct(
+        **dict(depth=depth, height=height, width=width),
+        **dict(plane_stride=plane, row_stride=row, column_stride=column),
+        **dict(image_stride=np.int64(image), channel_stride=np.int64(channel)),
+    )
 
 
 class Axes(NamedTuple):
-    walk: Axis
-    rows: Axis
-    columns: Axis
+    walk: WindowAxis
+    rows: WindowAxis
+    columns: WindowAxis
 
     @classmethod
     def of(cls, problem: ConvProblem, walks_batch: bool) -> Axes:
         low = problem.low_padding
-        given = map(Axis, problem.size, problem.out_size, problem.taps, problem.stride, problem.dilation, low)
-        unit = Axis(size=1, out=1, taps=1, stride=1, dilation=1, low=0)
+        given = map(
+            WindowAxis, problem.size, problem.out_size, problem.taps, problem.stride, problem.dilation, low
+        )
+        unit = WindowAxis(size=1, out=1, taps=1, stride=1, dilation=1, low=0)
         batch = unit._replace(size=problem.batch, out=problem.batch)
         return cls(*_arrange(batch, list(given), unit, walks_batch))
 
@@ -79,27 +87,28 @@ class Cover(NamedTuple):
     """Results in each."""
     first_source: int
     first_result: int
-    phase: int
+    skew: int
+    """How far before its first tap a window starts, so that it starts on a whole vector."""
 
 
-def cover_patches(axis: Axis, transposed: bool, outputs: int, vector: int | None = None) -> Cover:
+def cover_patches(axis: WindowAxis, transposed: bool, outputs: int, vector: int | None = None) -> Cover:
     """Patches of ``outputs`` elements of y, or of the inputs that go with them if ``transposed``.
 
     With a ``vector`` length, the windows start on multiples of it, and the first patch starts at 0.
     """
     if not transposed:
-        phase = -axis.low % (vector or 1)
-        return Cover(ceil_div(axis.out, outputs), outputs, -axis.low - phase, 0, phase)
-    # Moving the first patch keeps the padding out of the compiled phase. Centred padding needs no move.
+        skew = -axis.low % (vector or 1)
+        return Cover(ceil_div(axis.out, outputs), outputs, -axis.low - skew, 0, skew)
+    # Moving the first patch keeps the padding out of the compiled skew. Centred padding needs no move.
     first_result = 0 if vector else -((axis.low - axis.reach // 2) % axis.stride)
-    vectors, phase = divmod(first_result + axis.low - axis.reach, axis.stride * (vector or 1))
+    vectors, skew = divmod(first_result + axis.low - axis.reach, axis.stride * (vector or 1))
     length = outputs * axis.stride
     return Cover(
-        ceil_div(axis.size - first_result, length), length, vectors * (vector or 1), first_result, phase
+        ceil_div(axis.size - first_result, length), length, vectors * (vector or 1), first_result, skew
     )
 
 
-def cover_steps(axis: Axis, transposed: bool) -> Cover:
+def cover_steps(axis: WindowAxis, transposed: bool) -> Cover:
     """The steps that complete results, each for one plane of y."""
     if not transposed:
         return cover_patches(axis, False, 1)

@@ -1,30 +1,29 @@
-"""Large filters on few channels, without tensor cores: see ``tiled_direct.cu``.
+"""The launches of ``tiled_direct.cu``.
 
 Only the dtypes are compiled in, so one kernel serves every pass, filter and size.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from kernels_cu.algorithms.tiled_direct import tiles
-from kernels_cu.algorithms.tiled_direct.tiles import RUN, Correlation, Tiling
-from kernels_cu.plan import abi
-from kernels_cu.plan.task import Schedule, Task
-from kernels_cu.runtime.backend import Backend, Device
+from kernels_cu.algorithms.tiled_direct.tiles import RUN, Correlation, DirectTiling
+from kernels_cu.plan.indexing import AXES, INT_LIMIT, WARP, five_axes
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisor, divisors, struct
+from kernels_cu.plan.task import Candidate, Task
+from kernels_cu.runtime.devices import Device
+from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.kernel import Launch, library_kernel
 from refconv.arguments import Shape
-from refconv.dtypes import Array, DType
+from refconv.dtypes import DType
+from refconv.passes import PASSES
 from refconv.problem import ConvProblem
-
-ANY_STRIDES = False
-LAYOUT: str | None = "channels_first"
-PADDING_MODES = False
 
 _SPLITS_PER_LANE = 32
 
@@ -37,85 +36,56 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
     reaches = map(
         sum, zip(correlation.source, correlation.taps, correlation.result, map(abs, correlation.low))
     )
-    tiling = tiles.choose(correlation, abi.accumulator(dtype).itemsize, device)
-    if max(*reaches, tiling.tiles, tiling.sheets, problem.in_channels, problem.out_channels) >= abi.INT_LIMIT:
+    tiling = tiles.choose(correlation, accumulator(dtype).itemsize, device)
+    if max(*reaches, tiling.tiles, tiling.sheets, problem.in_channels, problem.out_channels) >= INT_LIMIT:
         return "it is too large for the kernel's 32-bit indices"
     return None
 
 
-@dataclass(frozen=True)
-class _Schedule:
-    tile: str
-    launches: tuple[Launch, ...]
-    structs: tuple[np.void, ...]
-    swaps_operands: bool
-    partials_shape: tuple[int, int]
-    """The splits, and the sums of each."""
-    accumulator: DType
-
-    @property
-    def workspace_bytes(self) -> int:
-        return math.prod(self.partials_shape) * self.accumulator.itemsize * (len(self.launches) > 1)
-
-    def run(
-        self, backend: Backend, first: Array, second: Array, result: Array, bias: Array, residual: Array
-    ) -> None:
-        operands = (second, first) if self.swaps_operands else (first, second)
-        partials = backend.empty(self.partials_shape, self.accumulator) if self.workspace_bytes else None
-        rest = partials, result, bias, residual, *self.structs
-        backend.launch(self.launches[0], *operands, *rest)
-        for launch in self.launches[1:]:
-            splits, count = self.partials_shape
-            backend.launch(launch, *rest, count, _lanes(splits))
-
-
 def _lanes(splits: int) -> int:
-    return min(2 ** ((splits - 1) // _SPLITS_PER_LANE).bit_length(), abi.WARP)
+    return min(2 ** ((splits - 1) // _SPLITS_PER_LANE).bit_length(), WARP)
 
 
-def _work(task: Task) -> tuple[Correlation, int, Device]:
-    return Correlation.of(task.op, task.problem), abi.accumulator(task.dtype).itemsize, task.device
+def candidates(task: Task) -> Iterator[Candidate]:
+    work = Correlation.of(task.op, task.problem), accumulator(task.dtype).itemsize, task.device
+    best = tiles.choose(*work)
+    yield with_tiling(task, best)
+    yield from (with_tiling(task, tiling) for tiling in tiles.candidates(*work) if tiling != best)
 
 
-def schedule(task: Task) -> Schedule:
-    return schedule_with(task, tiles.choose(*_work(task)))
-
-
-def alternatives(task: Task) -> Iterator[Schedule]:
-    return (schedule_with(task, tiling) for tiling in tiles.candidates(*_work(task)))
-
-
-def schedule_with(task: Task, tiling: Tiling) -> Schedule:
+def with_tiling(task: Task, tiling: DirectTiling) -> Candidate:
     main, finish = (
         library_kernel("algorithms/tiled_direct/tiled_direct.cu", name, *task.type_names)
         for name in ("tiled_direct", "finish_tiles")
     )
     splits, count = tiling.splits, tiling.tiles * tiling.threads * RUN
-    launches = [Launch(main, (tiling.tiles, splits, 1), (tiling.threads, 1, 1), tiling.shared_bytes)]
-    if splits > 1:
-        # A block's threads divide a tile's sums, so none is idle.
-        launches.append(Launch.thread_each(finish, count * _lanes(splits), RUN * abi.WARP))
+    partials = Placement.dense("partials", (splits, count), accumulator(task.dtype)) if splits > 1 else None
+    operands = (task.second, task.first) if task.op == "grad_weight" else (task.first, task.second)
+    rest = partials, task.result, *task.epilogue.arguments, _arrays(task), _tiling(tiling)
+    launch = Launch(main, (tiling.tiles, splits, 1), (tiling.threads, 1, 1), tiling.shared_bytes)
+    steps = [Step(launch, (*operands, *rest))]
+    if splits > 1:  # A block's threads divide a tile's sums, so none is idle.
+        launch = Launch.thread_each(finish, count * _lanes(splits), RUN * WARP)
+        steps.append(Step(launch, (*rest, count, _lanes(splits))))
     words = (
         f"{splits} x {tiling.threads} threads take {tiling.filters} x {tiling.rows} x {RUN * tiling.runs} "
         f"results, in sheets of {tiling.sheet_rows} x {RUN * tiling.sheet_runs} taps"
     )
-    structs = task.epilogue_flags, _arrays(task), _tiling(tiling)
-    return _Schedule(
-        words,
-        tuple(launches),
-        structs,
-        task.op == "grad_weight",
-        (splits, count),
-        abi.accumulator(task.dtype),
-    )
+    return Candidate(words, tuple(steps))
 
 
-def _strides(shape: Shape, grouped_axis: int, groups: int, swapped: bool) -> list[int]:
+def _strides(shape: Shape, grouped_axis: int, groups: int, swapped: bool, direction: int = 1) -> np.void:
     """The C++ ``Strides`` of a dense array. ``swapped`` exchanges the parts of its first two axes."""
-    shape = abi.five_axes(shape, 1)
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(abi.AXES - 1)]
-    group = shape[grouped_axis] // groups * strides[grouped_axis]
-    return [group, strides[swapped], strides[not swapped], *strides[2:]]
+    shape = five_axes(shape, 1)
+    steps = [math.prod(shape[axis + 1 :]) for axis in range(AXES - 1)]
+    return struct(
+        np.int64,
+        group=shape[grouped_axis] // groups * steps[grouped_axis],
+        outer=steps[swapped],
+        inner=steps[not swapped],
+        plane=direction * steps[2],
+        row=direction * steps[3],
+    )
 
 
 def _arrays(task: Task) -> np.void:
@@ -125,27 +95,35 @@ def _arrays(task: Task) -> np.void:
         _strides(shape, 1, problem.groups, op == "grad_weight")
         for shape in (problem.x_shape, problem.y_shape)
     )
-    w = _strides(problem.w_shape, 0, problem.groups, op != "forward")
-    if op == "grad_input":
-        backwards = [*w[:3], -w[3], -w[4]]
-        return abi.struct(np.int64, y, backwards, x, math.prod(problem.taps) - 1, -1)
-    return abi.struct(np.int64, x, *((w, y) if op == "forward" else (y, w)), 0, 1)
+    first_tap, step = (math.prod(problem.taps) - 1, -1) if op == "grad_input" else (0, 1)
+    w = _strides(problem.w_shape, 0, problem.groups, op != "forward", step)
+    source, taps, result = (x, y, w) if op == "grad_weight" else PASSES[op].in_order(x, w, y)
+    return struct(np.int64, source=source, taps=taps, result=result, first_tap=first_tap, tap_step=step)
 
 
-def _divisors(*values: int) -> Iterator[int]:
-    return itertools.chain.from_iterable(map(abi.divisor, values))
-
-
-def _tiling(tiling: Tiling) -> np.void:
-    """The C++ ``Tiling``."""
+def _tiling(tiling: DirectTiling) -> np.void:
+    """The C++ ``DirectTiling``."""
     correlation = tiling.correlation
-    return abi.struct(
-        np.int32,
-        *(correlation.source, correlation.taps, correlation.result, correlation.low, correlation.filters),
-        *(_divisors(tiling.filters, tiling.runs), tiling.rows, _divisors(*tiling.tile_counts)),
-        tiling.sheet_rows,
-        _divisors(RUN * tiling.sheet_runs, *tiling.sheet_counts),
-        (tiling.sheets, tiling.splits, tiling.threads),
-        _divisors(RUN * (tiling.runs + tiling.sheet_runs)),
-        (tiling.source_pitch, tiling.taps_pitch, tiling.source_slots),
+    across, down, planes, filter_tiles, groups = tiling.tile_counts
+    terms, sheets_across, sheets_down = tiling.sheet_counts
+    return struct(
+        source=correlation.source,
+        taps=correlation.taps,
+        result=correlation.result,
+        low=correlation.low,
+        filters=correlation.filters,
+        **divisors(tile_filters=tiling.filters, tile_runs=tiling.runs),
+        tile_rows=tiling.rows,
+        **divisors(tiles_across=across, tiles_down=down, tile_planes=planes),
+        **divisors(filter_tiles=filter_tiles, groups=groups),
+        sheet_rows=tiling.sheet_rows,
+        sheet_columns=divisor(RUN * tiling.sheet_runs),
+        **divisors(terms=terms, sheets_across=sheets_across, sheets_down=sheets_down),
+        sheets=tiling.sheets,
+        splits=tiling.splits,
+        threads=tiling.threads,
+        source_columns=divisor(RUN * (tiling.runs + tiling.sheet_runs)),
+        source_pitch=tiling.source_pitch,
+        taps_pitch=tiling.taps_pitch,
+        taps_offset=tiling.source_slots,
     )

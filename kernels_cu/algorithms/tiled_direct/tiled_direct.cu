@@ -52,7 +52,7 @@ struct Arrays {
   Int64 first_tap, tap_step;  // The input gradient reads its filters backwards.
 };
 
-struct Tiling {
+struct DirectTiling {
   Box source, taps, result, low;
   int filters;  // of a group
   Divisor tile_filters, tile_runs;
@@ -79,7 +79,7 @@ struct Sheet {
   int first_row, end_row;  // of the source. Rows of padding are neither loaded nor multiplied.
 };
 
-__device__ __forceinline__ Place corner_of(unsigned tile, const Tiling& t) {
+__device__ __forceinline__ Place corner_of(unsigned tile, const DirectTiling& t) {
   Place at;
   at.column = peel(tile, t.tiles_across) * t.tile_runs.value * kRun;
   at.row = peel(tile, t.tiles_down) * t.tile_rows;
@@ -91,18 +91,18 @@ __device__ __forceinline__ Place corner_of(unsigned tile, const Tiling& t) {
 }
 
 // Filters vary fastest, as lanes that differ only in the filter read the same source.
-__device__ __forceinline__ Place run_of(unsigned thread, Place at, const Tiling& t) {
+__device__ __forceinline__ Place run_of(unsigned thread, Place at, const DirectTiling& t) {
   at.filter += peel(thread, t.tile_filters);
   at.column += peel(thread, t.tile_runs) * kRun;
   at.row = static_cast<int>(thread) < t.tile_rows ? at.row + thread : t.result.rows;
   return at;
 }
 
-__device__ __forceinline__ bool exists(const Place& at, const Tiling& t) {
+__device__ __forceinline__ bool exists(const Place& at, const DirectTiling& t) {
   return at.filter < t.filters && at.row < t.result.rows && at.column < t.result.columns;
 }
 
-__device__ __forceinline__ Sheet sheet_of(unsigned index, const Place& corner, const Tiling& t) {
+__device__ __forceinline__ Sheet sheet_of(unsigned index, const Place& corner, const DirectTiling& t) {
   Sheet s;
   s.term = peel(index, t.terms);
   s.tap.columns = peel(index, t.sheets_across) * t.sheet_columns.value;
@@ -117,7 +117,7 @@ __device__ __forceinline__ Sheet sheet_of(unsigned index, const Place& corner, c
   return s;
 }
 
-__device__ __forceinline__ bool meets_source(const Sheet& s, const Tiling& t) {
+__device__ __forceinline__ bool meets_source(const Sheet& s, const DirectTiling& t) {
   return within(s.origin.planes, t.source.planes) && s.first_row < s.end_row &&
          s.origin.columns < t.source.columns && s.origin.columns > -static_cast<int>(t.source_columns.value);
 }
@@ -135,7 +135,7 @@ __device__ __forceinline__ void load(Slot<Acc>* row, unsigned column, const T* f
 
 template <typename Acc, typename T>
 __device__ __forceinline__ void load_source(Slot<Acc>* shared, const T* source, const Place& corner,
-                                            const Sheet& s, const Arrays& a, const Tiling& t) {
+                                            const Sheet& s, const Arrays& a, const DirectTiling& t) {
   source += a.source.offset(corner.group, corner.image, s.term, s.origin.planes, s.first_row);
   const unsigned count = (s.end_row - s.first_row) * t.source_columns.value;
 #pragma unroll 2
@@ -149,7 +149,7 @@ __device__ __forceinline__ void load_source(Slot<Acc>* shared, const T* source, 
 
 template <typename Acc, typename T>
 __device__ __forceinline__ void load_taps(Slot<Acc>* shared, const T* taps, const Place& corner,
-                                          const Sheet& s, const Arrays& a, const Tiling& t) {
+                                          const Sheet& s, const Arrays& a, const DirectTiling& t) {
   taps += a.first_tap + a.taps.offset(corner.group, corner.filter, s.term, s.tap.planes, s.tap.rows) +
           s.tap.columns * a.tap_step;
   const int filters = min(static_cast<int>(t.tile_filters.value), t.filters - corner.filter);
@@ -214,7 +214,7 @@ __device__ __forceinline__ void multiply_row(Run<Acc>& sums, const Slot<Acc>* so
 // A sheet has its own sums, which keeps the chains of additions short.
 template <typename Acc>
 __device__ __forceinline__ void multiply_sheet(Run<Acc>& totals, const Slot<Acc>* shared, const Place& corner,
-                                               const Place& own, const Sheet& s, const Tiling& t) {
+                                               const Place& own, const Sheet& s, const DirectTiling& t) {
   const int top = s.origin.rows + own.row - corner.row, runs = t.sheet_columns.value / kRun;
   const Slot<Acc>* source = shared + (own.column - corner.column) / kRun;
   const Slot<Acc>* taps = shared + t.taps_offset + (own.filter - corner.filter) * t.taps_pitch;
@@ -229,7 +229,7 @@ __device__ __forceinline__ void multiply_sheet(Run<Acc>& totals, const Slot<Acc>
 
 template <typename T, typename Out>
 __device__ __forceinline__ void store(Out* result, Accumulator<T> sum, Place at, int i,
-                                      const Epilogue<T>& epilogue, const Arrays& a, const Tiling& t) {
+                                      const Epilogue<T>& epilogue, const Arrays& a, const DirectTiling& t) {
   at.column += i;
   if (!exists(at, t)) return;
   const Int64 offset = a.result.offset(at.group, at.image, at.filter, at.plane, at.row) + at.column;
@@ -242,7 +242,7 @@ template <typename T, typename Out>
 __global__ void __launch_bounds__(kMaxThreads)
     tiled_direct(const T* __restrict__ source, const T* __restrict__ taps, Accumulator<T>* partials,
                  Out* result, const void* bias, const void* residual, EpilogueFlags flags, Arrays a,
-                 Tiling t) {
+                 DirectTiling t) {
   using Acc = Accumulator<T>;
   extern __shared__ __align__(16) char memory[];
   Slot<Acc>* const shared = reinterpret_cast<Slot<Acc>*>(memory);
@@ -275,7 +275,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 // Adds up the splits of each of `count` sums, with `lanes` lanes for each: a power of two, up to a warp.
 template <typename T, typename Out>
 __global__ void finish_tiles(const Accumulator<T>* __restrict__ partials, Out* result, const void* bias,
-                             const void* residual, EpilogueFlags flags, Arrays a, Tiling t, int count,
+                             const void* residual, EpilogueFlags flags, Arrays a, DirectTiling t, int count,
                              int lanes) {
   const int lane = threadIdx.x & (lanes - 1);
   int index = global_thread<int>() >> __popc(lanes - 1);

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernels_cu.plan import abi
-from kernels_cu.plan.abi import ceil_div, even_part
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.indexing import WARP, ceil_div, even_part, three_axes
+from kernels_cu.runtime.devices import Device
 from refconv.arguments import Shape
 from refconv.problem import ConvProblem
 
@@ -47,8 +46,8 @@ class Correlation(NamedTuple):
 
     @classmethod
     def of(cls, op: str, problem: ConvProblem) -> Correlation:
-        x, w, y = (abi.three_axes(sizes, 1) for sizes in (problem.size, problem.taps, problem.out_size))
-        low = abi.three_axes(problem.low_padding, 0)
+        x, w, y = (three_axes(sizes, 1) for sizes in (problem.size, problem.taps, problem.out_size))
+        low = three_axes(problem.low_padding, 0)
         batch, channels, filters = max(problem.batch, 1), problem.w_shape[1], problem.group_out_channels
         if op == "forward":
             return cls(x, w, y, low, problem.groups, batch, filters, channels)
@@ -59,7 +58,7 @@ class Correlation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class DirectTiling:
     correlation: Correlation
     itemsize: int
     """Of the accumulator."""
@@ -72,7 +71,7 @@ class Tiling:
 
     @property
     def threads(self) -> int:
-        return abi.WARP * ceil_div(self.filters * self.rows * self.runs, abi.WARP)
+        return WARP * ceil_div(self.filters * self.rows * self.runs, WARP)
 
     @property
     def tile_counts(self) -> Shape:
@@ -133,13 +132,13 @@ class Tiling:
         )
 
 
-def _halve_sheet(tiling: Tiling) -> Tiling:
+def _halve_sheet(tiling: DirectTiling) -> DirectTiling:
     if tiling.sheet_rows > 1 and tiling.sheet_runs <= _CONFLICTING_LANES * tiling.sheet_rows // 4:
         return replace(tiling, sheet_rows=ceil_div(tiling.sheet_rows, 2))
     return replace(tiling, sheet_runs=ceil_div(tiling.sheet_runs, 2))
 
 
-def _fitting(correlation: Correlation, itemsize: int) -> Iterator[Tiling]:
+def _fitting(correlation: Correlation, itemsize: int) -> Iterator[DirectTiling]:
     """Tiles of many shapes, each with the largest sheet that fits beside it."""
     _, rows, columns = correlation.result
     runs, filters = ceil_div(columns, RUN), even_part(correlation.filters, _MAX_FILTERS)
@@ -149,16 +148,16 @@ def _fitting(correlation: Correlation, itemsize: int) -> Iterator[Tiling]:
         if filters * width > threads:
             continue
         height = even_part(rows, threads // (filters * width))
-        tiling = Tiling(correlation, itemsize, filters, height, width, *whole_sheet)
+        tiling = DirectTiling(correlation, itemsize, filters, height, width, *whole_sheet)
         while tiling.shared_bytes > _SHARED_BYTES:
             is_least = tiling.sheet_rows * tiling.sheet_runs == 1
             tiling = replace(tiling, rows=ceil_div(tiling.rows, 2)) if is_least else _halve_sheet(tiling)
         yield tiling
 
 
-def _split(tiling: Tiling, multiprocessors: int) -> Tiling:
+def _split(tiling: DirectTiling, multiprocessors: int) -> DirectTiling:
     """Share each tile's sheets among several blocks. To keep the GPU busy, the sheets may shrink."""
-    warps, correlation = tiling.tiles * tiling.threads // abi.WARP, tiling.correlation
+    warps, correlation = tiling.tiles * tiling.threads // WARP, tiling.correlation
     busy, even = (multiprocessors * wanted // warps for wanted in (_BUSY_WARPS, _EVEN_WARPS))
     while 2 * tiling.sheets <= busy and tiling.sheet_rows * tiling.sheet_runs * RUN >= 2 * _LEAST_TAPS:
         tiling = _halve_sheet(tiling)
@@ -167,13 +166,13 @@ def _split(tiling: Tiling, multiprocessors: int) -> Tiling:
 
 
 @lru_cache(maxsize=1024)
-def choose(correlation: Correlation, itemsize: int, device: Device) -> Tiling:
+def choose(correlation: Correlation, itemsize: int, device: Device) -> DirectTiling:
     cheapest = min(_fitting(correlation, itemsize), key=lambda tiling: tiling.cost)
     return _split(cheapest, device.multiprocessors)
 
 
-def candidates(correlation: Correlation, itemsize: int, device: Device) -> list[Tiling]:
-    """For a sweep: each tile, split as if the GPU were smaller or larger."""
+def candidates(correlation: Correlation, itemsize: int, device: Device) -> list[DirectTiling]:
+    """Each tile, split as if the GPU were smaller or larger."""
     sizes = (ceil_div(device.multiprocessors * quarters, 4) for quarters in (1, 2, 4, 8))
     pairs = itertools.product(_fitting(correlation, itemsize), sizes)
     return list(dict.fromkeys(itertools.starmap(_split, pairs)))

@@ -49,7 +49,7 @@ struct Place {
   int lead;  // At step 0, line n of the result's tile meets line n + lead of the source's.
 };
 
-struct Tiling {
+struct BandTiling {
   Maps source, result;
   Box source_box, result_box;
   Filter filter;
@@ -59,7 +59,6 @@ struct Tiling {
   Divisor tiles_across, tiles_down, jobs_across;
   Divisor splits;  // the blocks that share one channel's tiles
   Divisor multiplier;
-  int unused;  // The host packs fields with no gaps, so this one fills the gap that alignment leaves.
 
   template <typename Band>
   __device__ __forceinline__ Place place(unsigned tile) const {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kernels_cu.plan.abi import ceil_div
+from kernels_cu.plan.indexing import ceil_div
 from refconv.problem import ConvProblem
 
 UNIT_COLUMNS = 4
@@ -23,7 +23,7 @@ class SpreadAxis(NamedTuple):
         return (self.size - 1) * self.spread + 1
 
 
-class Axis(NamedTuple):
+class BandAxis(NamedTuple):
     """Along it, ``result[i]`` is the sum of ``source[i + t - low] * filter[t]``."""
 
     source: SpreadAxis
@@ -32,25 +32,27 @@ class Axis(NamedTuple):
     low: int
 
 
-class Correlation(NamedTuple):
+class BandedPass(NamedTuple):
     """A pass in two dimensions. A 1D problem's images are the rows of a single one."""
 
     images: int
-    rows: Axis
-    columns: Axis
+    rows: BandAxis
+    columns: BandAxis
 
     @classmethod
-    def of(cls, op: str, problem: ConvProblem) -> Correlation:
+    def of(cls, op: str, problem: ConvProblem) -> BandedPass:
         axes = []
         for index, low in enumerate(problem.low_padding):
             x = SpreadAxis(problem.size[index])
             y = SpreadAxis(problem.out_size[index], problem.stride[index])
             w = SpreadAxis(problem.taps[index], problem.dilation[index])
-            axes.append(Axis(y, x, w, w.extent - 1 - low) if op == "grad_input" else Axis(x, y, w, low))
+            axes.append(
+                BandAxis(y, x, w, w.extent - 1 - low) if op == "grad_input" else BandAxis(x, y, w, low)
+            )
         if problem.rank == 2:
             return cls(problem.batch, *axes)
         batch = SpreadAxis(max(problem.batch, 1))
-        return cls(1, Axis(batch, batch, SpreadAxis(1), 0), *axes)
+        return cls(1, BandAxis(batch, batch, SpreadAxis(1), 0), *axes)
 
     @property
     def steps(self) -> int:
@@ -87,12 +89,12 @@ class Band(NamedTuple):
     skipped: int
 
     @classmethod
-    def with_halo(cls, correlation: Correlation, outputs: int) -> Band:
-        return cls(outputs, outputs + correlation.diagonals - 1, correlation.diagonals, 0)
+    def with_halo(cls, banded: BandedPass, outputs: int) -> Band:
+        return cls(outputs, outputs + banded.diagonals - 1, banded.diagonals, 0)
 
     @classmethod
-    def whole_width(cls, correlation: Correlation, units: int) -> Band:
-        return cls(units, units, correlation.diagonals, ceil_div(correlation.columns.low, UNIT_COLUMNS))
+    def whole_width(cls, banded: BandedPass, units: int) -> Band:
+        return cls(units, units, banded.diagonals, ceil_div(banded.columns.low, UNIT_COLUMNS))
 
     @property
     def blocks(self) -> int:

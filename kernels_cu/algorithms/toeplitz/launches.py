@@ -1,4 +1,4 @@
-"""Depthwise convolution as a banded matrix product on tensor cores: see ``toeplitz.cu``.
+"""The launches of ``toeplitz.cu`` and ``toeplitz_grad_weight.cu``.
 
 The width of the band and of a warp's job are compiled in. The filter's height, and all sizes, are not.
 """
@@ -11,22 +11,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernels_cu.algorithms.toeplitz import tiles
-from kernels_cu.algorithms.toeplitz.band import UNIT_COLUMNS, Correlation, SpreadAxis
-from kernels_cu.algorithms.toeplitz.tiles import Box, Tiling, Work
-from kernels_cu.ops.reductions import SplitSum, most_splits
-from kernels_cu.plan import abi
+from kernels_cu.algorithms.toeplitz.band import UNIT_COLUMNS, BandedPass, SpreadAxis
+from kernels_cu.algorithms.toeplitz.tiles import BandTiling, Box, Work
+from kernels_cu.ops.reductions import most_splits, split_sum
+from kernels_cu.plan.indexing import INT_LIMIT, WARP, ceil_div
 from kernels_cu.plan.placement import Placement
-from kernels_cu.plan.task import FusedSchedule, Schedule, SplitSchedule, Task
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisor, divisors, struct
+from kernels_cu.plan.task import Candidate, Task
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.kernel import Launch, library_kernel, template
 from refconv import dtypes
-from refconv.arguments import Shape
 from refconv.dtypes import DType
 from refconv.problem import ConvProblem
-
-ANY_STRIDES = False
-LAYOUT: str | None = "channels_first"
-PADDING_MODES = False
 
 _MAX_BLOCKS = 40
 """Of the band, in a warp's registers."""
@@ -43,21 +40,21 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
         return "it takes depthwise problems, where groups equals C, with one or two spatial axes"
     if dtype not in (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32):
         return f"tensor cores take float16, bfloat16 and float32, not {dtype}"
-    if dtype != dtypes.FLOAT16 and device.capability < 80:
+    if not device.has_tensor_cores(dtype):
         return f"the tensor cores of {device.arch} take only float16"
     problem = problem if problem.padding_mode == "zeros" else problem.after_padding()
-    correlation = Correlation.of(op, problem)
+    banded = BandedPass.of(op, problem)
     rows, columns = (
         max(axis.source.extent, axis.result.extent + axis.result.spread) + axis.filter.extent + abs(axis.low)
-        for axis in correlation[1:]
+        for axis in banded[1:]
     )
     # A tile has at least 8 pixels, and a 1D problem's rows lie a whole image apart.
     row = problem.out_channels * columns if problem.rank == 1 else columns
-    counts = row, correlation.images * rows * columns // 8, problem.out_channels * math.prod(problem.taps)
-    if rows >= _MAX_ROWS or max(counts) >= abi.INT_LIMIT:
+    counts = row, banded.images * rows * columns // 8, problem.out_channels * math.prod(problem.taps)
+    if rows >= _MAX_ROWS or max(counts) >= INT_LIMIT:
         return "it is too large for the kernel's 32-bit indices"
-    work = Work(correlation, op == "grad_weight", _parts(dtype, "full"), 1, device, has_copies=True)
-    blocks = correlation.diagonals * (work.steps_per_warp if work.for_weights else 1)
+    work = Work(banded, op == "grad_weight", _parts(dtype, "full"), 1, device, has_copies=True)
+    blocks = banded.diagonals * (work.steps_per_warp if work.for_weights else 1)
     if blocks > _MAX_BLOCKS or next(tiles.candidates(work), None) is None:
         return f"a filter that spans {problem.span} does not fit a block on {device.arch}"
     return None
@@ -65,8 +62,8 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
 
 def terms_per_mma(op: str, problem: ConvProblem, dtype: DType, precision: str) -> float:
     """A pixel's real products, over the MMAs that cover it. At most 16; strides and dilations lower it."""
-    correlation = Correlation.of(op, problem)
-    mmas = correlation.steps * correlation.diagonals * tiles.products(_parts(dtype, precision))
+    banded = BandedPass.of(op, problem)
+    mmas = banded.steps * banded.diagonals * tiles.products(_parts(dtype, precision))
     return math.prod(problem.taps) / math.prod(problem.stride) / mmas
 
 
@@ -74,30 +71,26 @@ def work_of(task: Task) -> Work:
     problem = task.problem
     channels = problem.in_channels if task.op == "grad_input" else problem.out_channels
     parts = _parts(task.dtype, task.precision)
-    correlation = Correlation.of(task.op, problem)
-    return Work(correlation, task.op == "grad_weight", parts, channels, task.device, task.has_copies)
+    banded = BandedPass.of(task.op, problem)
+    return Work(banded, task.op == "grad_weight", parts, channels, task.device, task.has_copies)
 
 
 def _split_limit(task: Task, work: Work) -> int:
     if not work.for_weights:
-        return abi.INT_LIMIT // work.channels
+        return INT_LIMIT // work.channels
     # Memory gives way to having a block for each multiprocessor.
-    to_fill = abi.ceil_div(task.device.multiprocessors, work.channels)
+    to_fill = ceil_div(task.device.multiprocessors, work.channels)
     return max(most_splits(task.problem, task.dtype), to_fill)
 
 
-def schedule(task: Task) -> Schedule:
+def candidates(task: Task) -> Iterator[Candidate]:
     work = work_of(task)
-    return schedule_with(task, *tiles.choose(work, _split_limit(task, work)))
+    choices = [(tiling, tiling.best_splits(_split_limit(task, work))) for tiling in tiles.candidates(work)]
+    for tiling, splits in sorted(choices, key=lambda choice: choice[0].cycles(choice[1])):
+        yield with_tiling(task, tiling, splits)
 
 
-def alternatives(task: Task) -> Iterator[Schedule]:
-    work = work_of(task)
-    for tiling in tiles.candidates(work):
-        yield schedule_with(task, tiling, tiling.best_splits(_split_limit(task, work)))
-
-
-def schedule_with(task: Task, tiling: Tiling, splits: int) -> Schedule:
+def with_tiling(task: Task, tiling: BandTiling, splits: int) -> Candidate:
     work, problem, box = tiling.work, task.problem, tiling.result_box
     band = template("Band", *tiling.band, work.parts, max(problem.stride) > 1)
     path, extra = {
@@ -108,63 +101,67 @@ def schedule_with(task: Task, tiling: Tiling, splits: int) -> Schedule:
     kernel = library_kernel(
         f"algorithms/toeplitz/{path}", f"toeplitz_{task.op}", *task.type_names, band, *extra
     )
-    grid, block = (work.channels * splits, 1, 1), (tiling.warps * abi.WARP, 1, 1)
+    grid, block = (work.channels * splits, 1, 1), (tiling.warps * WARP, 1, 1)
     launch = Launch(kernel, grid, block, tiling.shared_bytes)
     geometry = _geometry(task, tiling, splits)
     words = (
         f"{tiling.warps} warps take {box.images} x {2 * box.pairs} x {UNIT_COLUMNS * box.units} pixels, "
-        f"in {work.correlation.steps} steps of {tiling.band.blocks} MMAs for each strip"
+        f"in {work.banded.steps} steps of {tiling.band.blocks} MMAs for each strip"
         + (f", with float32 as {work.parts} bfloat16 parts" if work.parts > 1 else "")
     )
     if not work.for_weights:
-        return FusedSchedule(words, (launch,), (task.epilogue_flags, geometry))
-    elements = math.prod(problem.w_shape)
-    return SplitSchedule(
-        words, SplitSum.of(launch, (geometry,), elements, splits, task.dtype, task.result.dtype)
-    )
+        return Candidate(words, (Step(launch, (*task.arrays, *task.epilogue.arguments, geometry)),))
+    return Candidate(words, split_sum(launch, task.arrays[:2], (geometry,), splits, task.dtype, task.result))
 
 
-def _axis(axis: SpreadAxis) -> tuple[int, ...]:
-    return axis.size, *abi.divisor(axis.spread)
+def _axis(axis: SpreadAxis) -> np.void:
+    return struct(size=axis.size, spread=divisor(axis.spread))
 
 
 def _has_whole_quads(array: Placement, columns: SpreadAxis) -> bool:
-    is_aligned = array.offset % (UNIT_COLUMNS * array.dtype.itemsize) == 0 and array.dtype.itemsize <= 4
+    is_aligned = array.misalignment % (UNIT_COLUMNS * array.dtype.itemsize) == 0 and array.dtype.itemsize <= 4
     return is_aligned and columns.spread == 1 and columns.size % UNIT_COLUMNS == 0
 
 
-def _maps(shape: Shape, array: Placement, rows: SpreadAxis, columns: SpreadAxis) -> list[int]:
-    plane = math.prod(shape[2:])
-    image = shape[1] * plane
-    row_stride, batch = (shape[3], shape[0]) if len(shape) == 4 else (image, 1)
-    strides = *abi.int64_words(image), *abi.int64_words(plane), row_stride
-    return [*strides, batch, *_axis(rows), *_axis(columns), _has_whole_quads(array, columns), 0]
+def _maps(array: Placement, rows: SpreadAxis, columns: SpreadAxis) -> np.void:
+    plane = math.prod(array.shape[2:])
+    image = array.shape[1] * plane
+    return struct(
+        image_stride=np.int64(image),
+        channel_stride=np.int64(plane),
+        row_stride=array.shape[3] if array.ndim == 4 else image,
+        batch=array.shape[0] if array.ndim == 4 else 1,
+        rows=_axis(rows),
+        columns=_axis(columns),
+        has_whole_quads=_has_whole_quads(array, columns),
+    )
 
 
-def _box(box: Box, warps: int, descents_in_unit: int) -> tuple[int, ...]:
-    phases = box.phases(warps * abi.WARP, descents_in_unit)
-    return *abi.divisor(box.units), box.pairs, box.images, box.pitch, *abi.divisor(phases)
+def _box(box: Box, warps: int, descents_in_unit: int) -> np.void:
+    turns = divisor(box.turns(warps * WARP, descents_in_unit))
+    return struct(units=divisor(box.units), pairs=box.pairs, images=box.images, pitch=box.pitch, turns=turns)
 
 
-def _geometry(task: Task, tiling: Tiling, splits: int) -> np.void:
-    """The C++ ``Tiling``."""
-    correlation, problem = tiling.work.correlation, task.problem
-    _, rows, columns = correlation
-    x, _, y = task.x_w_y
-    arrays = (problem.x_shape, x), (problem.y_shape, y)
-    source, result = reversed(arrays) if task.op == "grad_input" else arrays
-    return abi.struct(
-        np.int32,
-        _maps(*source, rows.source, columns.source),
-        _maps(*result, rows.result, columns.result),
-        _box(tiling.source_box, tiling.warps, 2),
-        _box(
-            tiling.result_box,
-            tiling.warps,
-            2 if task.op == "grad_weight" or _has_whole_quads(result[1], columns.result) else 8,
+def _geometry(task: Task, tiling: BandTiling, splits: int) -> np.void:
+    """The C++ ``BandTiling``."""
+    banded, (x, _, y) = tiling.work.banded, task.x_w_y
+    _, rows, columns = banded
+    source, result = (y, x) if task.op == "grad_input" else (x, y)
+    moves_quads = task.op == "grad_weight" or _has_whole_quads(result, columns.result)
+    return struct(
+        source=_maps(source, rows.source, columns.source),
+        result=_maps(result, rows.result, columns.result),
+        source_box=_box(tiling.source_box, tiling.warps, 2),
+        result_box=_box(tiling.result_box, tiling.warps, 2 if moves_quads else 8),
+        filter=struct(
+            rows=_axis(rows.filter), columns=_axis(columns.filter), steps=banded.steps, shift=banded.shift
         ),
-        (*_axis(rows.filter), *_axis(columns.filter), correlation.steps, correlation.shift),
-        (rows.low, columns.low, correlation.source_pairs, tiling.tiles),
-        *map(abi.divisor, (*tiling.counts[:2], tiling.jobs_across, splits, problem.group_out_channels)),
-        0,
+        low_rows=rows.low,
+        low_columns=columns.low,
+        source_pairs=banded.source_pairs,
+        tiles=tiling.tiles,
+        **divisors(
+            tiles_across=tiling.counts[0], tiles_down=tiling.counts[1], jobs_across=tiling.jobs_across
+        ),
+        **divisors(splits=splits, multiplier=task.problem.group_out_channels),
     )

@@ -55,7 +55,6 @@ struct Maps {
   int batch;
   SpreadAxis rows, columns;
   int has_whole_quads;  // The 4 columns of a unit's row are aligned neighbours, all inside or all outside.
-  int unused;  // The host packs fields with no gaps, so this one fills the gap that alignment leaves.
 
   // Without a sign, this is one instruction.
   __device__ __forceinline__ unsigned long long row_offset(unsigned row) const {
@@ -80,8 +79,8 @@ struct Maps {
 struct Box {
   Divisor units;
   int pairs, images;
-  int pitch;       // Units from line to line. It is odd, so that eight lines' units lie in different banks.
-  Divisor phases;  // the threads that take turns down one column of an image
+  int pitch;      // Units from line to line. It is odd, so that eight lines' units lie in different banks.
+  Divisor turns;  // the threads that take turns down one column of an image
 
   __device__ __forceinline__ int lines() const { return pairs * images; }
   __device__ __forceinline__ int size() const { return lines() * pitch; }
@@ -106,17 +105,17 @@ struct Descent {
 // Shares out a tile among the block's threads, in descents that are kWidth columns wide.
 template <int kWidth, typename Visit>
 __device__ __forceinline__ void for_each_descent(const Box& box, Pixel corner, Visit visit) {
-  const int phases = box.phases.value;
+  const int turns = box.turns.value;
 #pragma unroll 1
   for (unsigned index = kWidth * threadIdx.x;; index += kWidth * blockDim.x) {
     unsigned rest = index / 8;
-    const int element = index % 8, unit = peel(rest, box.units), phase = peel(rest, box.phases), image = rest;
+    const int element = index % 8, unit = peel(rest, box.units), turn = peel(rest, box.turns), image = rest;
     if (image >= box.images) return;
-    const Pixel at = {corner.image + image, corner.row + 2 * phase + element / kUnitColumns,
+    const Pixel at = {corner.image + image, corner.row + 2 * turn + element / kUnitColumns,
                       corner.column + kUnitColumns * unit + element % kUnitColumns};
-    const int length = box.phases.divide(box.pairs - phase + phases - 1);
-    visit(Descent{at, 8 * ((phase * box.images + image) * box.pitch + unit) + element, 2 * phases,
-                  8 * phases * box.images * box.pitch, length});
+    const int length = box.turns.divide(box.pairs - turn + turns - 1);
+    visit(Descent{at, 8 * ((turn * box.images + image) * box.pitch + unit) + element, 2 * turns,
+                  8 * turns * box.images * box.pitch, length});
   }
 }
 

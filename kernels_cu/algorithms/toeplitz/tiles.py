@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from kernels_cu.algorithms.toeplitz.band import STRIP_LINES, UNIT_BYTES, UNIT_COLUMNS, Band, Correlation
-from kernels_cu.plan.abi import ceil_div
-from kernels_cu.runtime.backend import Device
+from kernels_cu.algorithms.toeplitz.band import STRIP_LINES, UNIT_BYTES, UNIT_COLUMNS, Band, BandedPass
+from kernels_cu.plan.indexing import ceil_div
+from kernels_cu.runtime.devices import Device
 
 MAX_WARPS = 8
 
@@ -50,12 +50,12 @@ class Box(NamedTuple):
     def lines(self) -> int:
         return self.pairs * self.images
 
-    def phases(self, threads: int, descents_in_unit: int) -> int:
+    def turns(self, threads: int, descents_in_unit: int) -> int:
         """How many threads should take turns down a column. Starting a descent costs about five moves."""
         across = descents_in_unit * self.units * self.images
         return min(
             range(1, min(self.pairs, 16) + 1),
-            key=lambda phases: ceil_div(across * phases, threads) * (5 + ceil_div(self.pairs, phases)),
+            key=lambda turns: ceil_div(across * turns, threads) * (5 + ceil_div(self.pairs, turns)),
         )
 
 
@@ -63,7 +63,7 @@ class Box(NamedTuple):
 class Work:
     """A pass, before it is cut up."""
 
-    correlation: Correlation
+    banded: BandedPass
     for_weights: bool
     parts: int
     channels: int
@@ -71,23 +71,23 @@ class Work:
     has_copies: bool = False
 
     def widths(self, choices: tuple[int, ...]) -> list[int]:
-        """Without those whose neighbours are nearly as fast, if the pass needs other kernels too."""
+        """Drop widths that are barely faster than the next one, so that a pass compiles fewer kernels."""
         left_out = (10,) * self.for_weights + (7,) * self.has_copies
         return [units for units in choices if units not in left_out]
 
     @cached_property
     def steps_per_warp(self) -> int:
         """For a weight gradient. With two, a warp uses each load of dy twice."""
-        steps, diagonals = self.correlation.steps, self.correlation.diagonals
+        steps, diagonals = self.banded.steps, self.banded.diagonals
         return max(ceil_div(steps, MAX_WARPS), min(steps, 2 if diagonals <= 12 else 1))
 
     @cached_property
     def team_size(self) -> int:
-        return ceil_div(self.correlation.steps, self.steps_per_warp)
+        return ceil_div(self.banded.steps, self.steps_per_warp)
 
 
 @dataclass(frozen=True)
-class Tiling:
+class BandTiling:
     work: Work
     band: Band
     jobs_across: int
@@ -100,8 +100,8 @@ class Tiling:
 
     @cached_property
     def source_box(self) -> Box:
-        correlation = self.work.correlation
-        pairs = min(self.pairs + 2 * correlation.steps - 1, correlation.source_pairs)
+        banded = self.work.banded
+        pairs = min(self.pairs + 2 * banded.steps - 1, banded.source_pairs)
         return Box(self.result_box.units + self.band.inputs - self.band.outputs, pairs, self.images)
 
     @property
@@ -111,8 +111,8 @@ class Tiling:
     @cached_property
     def counts(self) -> tuple[int, int, int]:
         """One channel's tiles: across, down and through the batch."""
-        correlation = self.work.correlation
-        whole = correlation.result_units, correlation.result_pairs, correlation.images
+        banded = self.work.banded
+        whole = banded.result_units, banded.result_pairs, banded.images
         across, down, through = map(ceil_div, whole, self.result_box)
         return across, down, through
 
@@ -134,7 +134,7 @@ class Tiling:
     def shared_bytes(self) -> int:
         """As the kernels lay it out."""
         work, band, source, result = self.work, self.band, self.source_box, self.result_box
-        rows, columns = 4 * work.correlation.steps, UNIT_COLUMNS * band.diagonals
+        rows, columns = 4 * work.banded.steps, UNIT_COLUMNS * band.diagonals
         source_units = work.parts * source.lines * source.pitch
         if work.for_weights:
             words = self.teams * 2 * rows * columns
@@ -157,14 +157,14 @@ class Tiling:
 
     def _busy_steps(self) -> float:
         """The steps at which a strip meets more than padding, on average."""
-        correlation = self.work.correlation
+        banded = self.work.banded
         slack = (STRIP_LINES / self.images - 1) / 2
         total = 0.0
-        for step in range(correlation.steps):
-            top = correlation.rows.low // 2 - 2 * step
-            first, last = top - 1 - slack, top + correlation.source_pairs + slack
-            total += max(min(last, correlation.result_pairs) - max(first, 0), 0)
-        return total / correlation.result_pairs
+        for step in range(banded.steps):
+            top = banded.rows.low // 2 - 2 * step
+            first, last = top - 1 - slack, top + banded.source_pairs + slack
+            total += max(min(last, banded.result_pairs) - max(first, 0), 0)
+        return total / banded.result_pairs
 
     @cached_property
     def tile_cycles(self) -> float:
@@ -173,7 +173,7 @@ class Tiling:
         loaded = _LOADED_UNIT[work.parts]
         moving = loaded * source.lines * source.units
         moving += (loaded if work.for_weights else _STORED_UNIT) * result.lines * result.units
-        moving *= _UNALIGNED if work.correlation.columns.source.size % UNIT_COLUMNS else 1
+        moving *= _UNALIGNED if work.banded.columns.source.size % UNIT_COLUMNS else 1
         moving += _LINE * (source.lines + result.lines)
         # A block loads, multiplies and stores in turn, so it takes other blocks to keep all units busy.
         overlap = 1 + 0.3 / self.resident_blocks + 1 / (self.resident_blocks * self.warps) + 0.3 / self.warps
@@ -195,42 +195,36 @@ class Tiling:
 
 def _bands(work: Work) -> Iterator[tuple[Band, int]]:
     """Each band that is worth trying, and how many jobs of it lie side by side."""
-    correlation, columns = work.correlation, work.correlation.columns
+    banded, columns = work.banded, work.banded.columns
     needed = ceil_div(max(columns.source.extent, columns.result.extent), UNIT_COLUMNS)
     if needed <= _WHOLE_WIDTHS[-1] and 0 <= columns.low < columns.filter.extent:
         wide_enough = (units for units in work.widths(_WHOLE_WIDTHS) if units >= needed)
-        yield Band.whole_width(correlation, min(wide_enough)), 1
-        if needed <= 8 or correlation.diagonals <= 3:  # Other widths would gain too little for their kernels.
+        yield Band.whole_width(banded, min(wide_enough)), 1
+        if needed <= 8 or banded.diagonals <= 3:  # Other widths would gain too little for their kernels.
             return
     for outputs in work.widths(_JOB_WIDTHS):
-        for across in range(1, min(ceil_div(correlation.result_units, outputs), 4) + 1):
-            yield Band.with_halo(correlation, outputs), across
+        for across in range(1, min(ceil_div(banded.result_units, outputs), 4) + 1):
+            yield Band.with_halo(banded, outputs), across
 
 
 def _shapes(work: Work) -> Iterator[tuple[Band, int, int, int]]:
-    """The fields of a :class:`Tiling`."""
-    correlation, height = work.correlation, work.correlation.result_pairs
+    """The fields of a :class:`BandTiling`."""
+    banded, height = work.banded, work.banded.result_pairs
     for (band, across), jobs in itertools.product(_bands(work), (1, 2, 4, MAX_WARPS)):
         lines = jobs // across * STRIP_LINES
         # One image, whole images, or a few rows of several, which lets a strip skip more padding.
         for wanted in (1, lines // height, *((2, 4, 8, 16) if height <= 64 else ())):
-            if 1 <= (images := min(wanted, correlation.images)) <= lines:
+            if 1 <= (images := min(wanted, banded.images)) <= lines:
                 yield band, across, min(lines // images, height), images
 
 
-def candidates(work: Work) -> Iterator[Tiling]:
+def candidates(work: Work) -> Iterator[BandTiling]:
     """The tiles that fit in shared memory."""
     found = False
     for shape in dict.fromkeys(_shapes(work)):
-        if (tiling := Tiling(work, *shape)).shared_bytes <= work.device.shared_bytes:
+        if (tiling := BandTiling(work, *shape)).shared_bytes <= work.device.shared_bytes:
             found = True
             yield tiling
-    last_resort = Tiling(work, Band.with_halo(work.correlation, 4), 1, STRIP_LINES // 2, 1)
+    last_resort = BandTiling(work, Band.with_halo(work.banded, 4), 1, STRIP_LINES // 2, 1)
     if not found and last_resort.shared_bytes <= work.device.shared_bytes:
         yield last_resort
-
-
-def choose(work: Work, most_splits: int) -> tuple[Tiling, int]:
-    """The tile, and the blocks for each channel."""
-    choices = [(tiling, tiling.best_splits(most_splits)) for tiling in candidates(work)]
-    return min(choices, key=lambda choice: choice[0].cycles(choice[1]))

@@ -66,7 +66,7 @@ struct Job {
   bool is_wanted;                           // It starts inside the map.
   bool starts_in_padding, ends_in_padding;  // for its first and its last kHalo inputs
 
-  __device__ __forceinline__ Job(const Place& place, int line, int unit, const Tiling& g) {
+  __device__ __forceinline__ Job(const Place& place, int line, int unit, const BandTiling& g) {
     const int start = place.source.column + kUnitColumns * unit;
     first_line = line + place.lead;
     is_wanted = place.result.column + kUnitColumns * unit < g.result.columns.extent();
@@ -94,7 +94,7 @@ __device__ __forceinline__ void multiply_inputs(float (&sums)[Band::kOutputs][4]
 template <typename T, typename Band>
 __device__ __forceinline__ void multiply_band(float (&sums)[Band::kOutputs][4], const Unit* source,
                                               const Unit* zeros, const unsigned* pairs, Job<Band> job,
-                                              const Tiling& g) {
+                                              const BandTiling& g) {
   constexpr int kPitch = PairTable<Band>::kPitch, kHalo = Job<Band>::kHalo;
   const int first_line = job.first_line;
   const int lane = threadIdx.x % kWarpSize, images = g.source_box.images;
@@ -130,7 +130,7 @@ struct Operands {
 
   // An Inf times one of the band's zeros is a NaN, in a pixel whose window does not hold that Inf. So a sum
   // that is not finite is computed again, from the definition.
-  __device__ __forceinline__ float exact_sum(Pixel at, const Tiling& g) const {
+  __device__ __forceinline__ float exact_sum(Pixel at, const BandTiling& g) const {
     const int taps = g.filter.taps();
     float sum = 0;
 #pragma unroll 1
@@ -152,7 +152,7 @@ struct Operands {
 // This is the usual case, with nothing left to do to them. Every instruction here is taken from the MMAs.
 template <int kVector, typename Out>
 __device__ __forceinline__ void store_plain_tile(const float* tile, Pixel corner, Out* channel,
-                                                 const Tiling& g) {
+                                                 const BandTiling& g) {
   const Maps& maps = g.result;
   for_each_descent<kVector>(g.result_box, corner, [&](Descent way) {
     if (way.at.image >= maps.batch || way.at.column >= maps.columns.size) return;
@@ -160,7 +160,7 @@ __device__ __forceinline__ void store_plain_tile(const float* tile, Pixel corner
     Out* destination = channel + maps.offset(way.at);
     const Int64 step = maps.row_offset(way.row_step);
     const int pairs_left = max(maps.rows.size - way.at.row + way.row_step - 1, 0) / 2;
-    const int length = min(way.length, static_cast<int>(g.result_box.phases.divide(pairs_left)));
+    const int length = min(way.length, static_cast<int>(g.result_box.turns.divide(pairs_left)));
 #pragma unroll 4
     for (int move = 0; move < length; ++move) {
       const auto sums = *reinterpret_cast<const Bundle<float, kVector>*>(source);
@@ -176,7 +176,7 @@ __device__ __forceinline__ void store_plain_tile(const float* tile, Pixel corner
 template <int kVector, bool kSpread, typename Out, typename T, bool kTransposed>
 __device__ __forceinline__ void store_tile(float* tile, Pixel corner, Out* result, Int64 first, float bias,
                                            const Epilogue<T>& epilogue,
-                                           const Operands<T, kTransposed>& operands, const Tiling& g) {
+                                           const Operands<T, kTransposed>& operands, const BandTiling& g) {
   using Sums = Bundle<float, kVector>;
   const Maps& maps = g.result;
   for_each_descent<kVector>(g.result_box, corner, [&](Descent way) {
@@ -232,7 +232,7 @@ __device__ __forceinline__ bool unload_sums(const float (&sums)[kOutputs][4], fl
 // kSummed: an input gradient with a channel multiplier.
 template <typename Band, bool kTransposed, bool kSummed, typename T, typename Out>
 __device__ __forceinline__ void correlate(const T* source, const T* w, Out* result,
-                                          const Epilogue<T>& epilogue, const Tiling& g) {
+                                          const Epilogue<T>& epilogue, const BandTiling& g) {
   extern __shared__ Unit shared[];  // a line of zeros, the table, then the source's tile or the result's
   PairTable<Band> table(shared + Band::kInputs, g.filter);
   Unit* const tile = shared + Band::kInputs + table.units();
@@ -298,13 +298,13 @@ constexpr int kThreads = threads_to_declare((kSummed && Band::kParts > 1 ? 8 : 4
 template <typename T, typename Out, typename Band>
 __global__ void __launch_bounds__(kThreads<Band>)
     toeplitz_forward(const T* __restrict__ x, const T* __restrict__ w, Out* __restrict__ y, const void* bias,
-                     const void* residual, EpilogueFlags flags, Tiling g) {
+                     const void* residual, EpilogueFlags flags, BandTiling g) {
   correlate<Band, false, false>(x, w, y, Epilogue<T>{bias, residual, flags}, g);
 }
 
 template <typename T, typename Out, typename Band, bool kSummed>
 __global__ void __launch_bounds__((kThreads<Band, kSummed>))
     toeplitz_grad_input(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
-                        const void* bias, const void* residual, EpilogueFlags flags, Tiling g) {
+                        const void* bias, const void* residual, EpilogueFlags flags, BandTiling g) {
   correlate<Band, true, kSummed>(dy, w, dx, Epilogue<T>{bias, residual, flags}, g);
 }

@@ -17,7 +17,7 @@ constexpr int kTilesInChain = 8;
 template <typename T, typename Band, int kSteps>
 __device__ __forceinline__ void multiply_strip(float (&sums)[kSteps * Band::kDiagonals][4], const Unit* x,
                                                const Unit* dy, const Unit* zeros, int first_line, int lead,
-                                               int first_step, int step_stride, const Tiling& g) {
+                                               int first_step, int step_stride, const BandTiling& g) {
   const int lane = threadIdx.x % kWarpSize, images = g.source_box.images;
   // The sum runs over lines, so both operands are loaded transposed.
   unsigned gradients[Band::kOutputs][2];
@@ -82,7 +82,7 @@ struct Totals {
 // One tap's sum over this block's tiles, from the definition. See exact_sum in toeplitz.cu.
 template <typename Band, typename T>
 __device__ __forceinline__ float exact_share(const T* dy, const T* x, int row, int column, int split,
-                                             const Tiling& g) {
+                                             const BandTiling& g) {
   float share = 0;
 #pragma unroll 1
   for (int number = split; number < g.tiles && !isnan(share); number += g.splits.value) {
@@ -112,7 +112,7 @@ constexpr int kThreads = threads_to_declare(4 * kSteps * Band::kDiagonals + 2 * 
 template <typename T, typename Out, typename Band, int kSteps>
 __global__ void __launch_bounds__((kThreads<Band, kSteps>))
     toeplitz_grad_weight(const T* __restrict__ dy, const T* __restrict__ x, float* partials, Out* dw,
-                         Tiling g) {
+                         BandTiling g) {
   constexpr int kParts = Band::kParts;
   const int team_size = (g.filter.steps + kSteps - 1) / kSteps, teams = blockDim.x / kWarpSize / team_size;
   const int warp = threadIdx.x / kWarpSize, team = warp / team_size, first_step = warp % team_size;

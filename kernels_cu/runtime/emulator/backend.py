@@ -11,9 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from kernels_cu.runtime.backend import SHARED_KIB, VECTOR_BYTES, Backend, Device, Run
+from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Run
+from kernels_cu.runtime.devices import SHARED_KIB, Device
+from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.emulator import native
-from kernels_cu.runtime.gemm import RESULT_DTYPES, Gemm, Stored
+from kernels_cu.runtime.gemm import Gemm, Stored
 from kernels_cu.runtime.kernel import Launch
 from refconv.dtypes import Array, DType
 from refconv.engine import NUMPY
@@ -68,19 +70,18 @@ class Emulator(Backend):
         """The address of the element at index (0, ..., 0)."""
         return array.ctypes.data
 
-    def identify(self, value: Any) -> Hashable:
-        # A recorded call would keep the observers, and all that they have gathered, alive.
-        if type(value) is not np.ndarray or self.observers:
+    def identify(self, arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
+        # A remembered call would keep the observers, and all that they have gathered, alive.
+        if self.observers or any(array is not None and type(array) is not np.ndarray for array in arrays):
             return None
-        return (
-            value.shape,
-            value.strides,
-            value.dtype,
-            self.address(value) % VECTOR_BYTES,
-            value.flags.writeable,
+        return tuple(
+            a
+            if a is None
+            else (a.shape, a.strides, a.dtype, self.address(a) % VECTOR_BYTES, a.flags.writeable)
+            for a in arrays
         )
 
-    def bind(self, launch: Launch, arguments: Sequence[Any]) -> tuple[Run, list[Any]]:
+    def bind(self, launch: Launch, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Run, list[Any]]:
         """The function runs the kernel to its end."""
         arch = self.device.arch
         shared_limit = self.device.shared_bytes
@@ -92,11 +93,11 @@ class Emulator(Backend):
         check = not launch.kernel.is_library if self.check is None else bool(self.check)
         kernel = native.load(launch.kernel, arch, check or bool(self.observers))
         run = partial(kernel.run, launch, shared_limit, self.observers)
-        return run, list(kernel.signature.bind(arguments, np.ndarray))
+        return run, list(kernel.signature.bind(arguments, array_type))
 
     def bind_gemm(self, gemm: Gemm) -> Run:
         """NumPy multiplies the very elements that cuBLAS would address. It never rounds to TF32."""
-        wide = RESULT_DTYPES[gemm.dtype]
+        wide = accumulator(gemm.dtype)
         stored, types = (gemm.a, gemm.b, gemm.c), (gemm.dtype, gemm.dtype, wide)
 
         def run(arrays: Sequence[Any]) -> None:

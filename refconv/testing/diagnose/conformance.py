@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refconv.arguments import Ints, Layout
-from refconv.call import RESULT_NAMES
 from refconv.dtypes import Array
+from refconv.passes import CALLS
 from refconv.testing.diagnose import diagnosis, shrinking
 from refconv.testing.generate import generation
 from refconv.testing.generate.case import Case, keywords_of
@@ -184,7 +184,7 @@ class _Subject:
     def run(self, case: Case) -> _Outcome:
         given = case.arguments(self.to_device)
         # A copy, since the function may return the same buffer every time.
-        output = Lazy(RESULT_NAMES[case.op], self.fn(*given, **case._keywords_for(self.fn))).read().copy()
+        output = Lazy(CALLS[case.op].result, self.fn(*given, **case._keywords_for(self.fn))).read().copy()
         return _Outcome(case, output, case._judge(output, **self.declared))
 
     def try_run(self, case: Case) -> _Outcome | None:

@@ -12,6 +12,7 @@ import numpy as np
 from refconv import dtypes
 from refconv.call import channels_first_view
 from refconv.dtypes import Array, DType
+from refconv.passes import PASSES
 from refconv.problem import ConvProblem
 from refconv.testing.diagnose import low_precision
 from refconv.testing.diagnose.mistakes import Mistake, hypotheses
@@ -19,7 +20,6 @@ from refconv.testing.generate.case import Case
 from refconv.testing.judge import bounds, sums
 from refconv.testing.judge.comparison import Question
 
-_ROLES = {"forward": "xwy", "grad_input": "ywx", "grad_weight": "yxw"}
 """Which arrays a pass's two operands and its result are shaped like."""
 
 
@@ -47,7 +47,7 @@ class Evidence:
         out_size = observed.shape[2:] if call.op == "forward" else call.problem.out_size
         problem = _with_out_size(mistake.geometry(call.problem), out_size)
         shapes = {"x": problem.x_shape, "w": problem.w_shape, "y": problem.y_shape}
-        *operand_roles, result_role = tuple(_ROLES[call.op])
+        *operand_roles, result_role = tuple(PASSES[call.op].roles)
         if observed.shape != shapes[result_role] or not observed.size:
             return False
 

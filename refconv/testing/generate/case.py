@@ -14,15 +14,16 @@ from numpy.typing import DTypeLike
 
 from refconv import arguments, dtypes
 from refconv.arguments import Pairs, Shape
-from refconv.call import PASSES, RESULT_NAMES, Options, in_layout
+from refconv.call import Options, in_layout
 from refconv.dtypes import Array, DType
+from refconv.passes import CALLS
 from refconv.problem import ConvProblem
 from refconv.testing.generate import data as data_kinds
 from refconv.testing.judge.bounds import Arithmetic, Expected
 from refconv.testing.judge.comparison import Question, compare
 from refconv.testing.judge.foreign import Lazy
 
-OPS = (*PASSES, "transpose")
+OPS = tuple(CALLS)
 GEOMETRY = ("stride", "padding", "dilation", "groups")
 
 
@@ -196,7 +197,7 @@ class Case:
 
     def _judge(self, given: Any, **declared: Any) -> float | str:
         """The worst error as a multiple of its bound if the result is right, or else what is wrong."""
-        name, question = RESULT_NAMES[self.op], self._question()
+        name, question = CALLS[self.op].result, self._question()
         result = Lazy(name, given)
         arithmetic = self._arithmetic(result.dtype, **declared)
         if result.shape != question.call.shape:

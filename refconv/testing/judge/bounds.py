@@ -17,6 +17,7 @@ import ml_dtypes
 import numpy as np
 
 from refconv import activations, arguments, dtypes
+from refconv.activations import ACTIVATIONS
 from refconv.dtypes import Array, DType
 from refconv.testing.judge.sums import Sums
 
@@ -29,7 +30,6 @@ _TRANSFORM_UNITS, _TRANSFORM_16_BIT_UNITS = 2**15, 8
 
 These are measured, not derived. The worst transform known to us, cuDNN's Winograd for 5x5, takes 11,000.
 """
-_SILU_SLOPE = 1.1
 
 
 @dataclass(frozen=True)
@@ -129,16 +129,6 @@ def _with_addend(sums: Sums, addend: Array) -> Sums:
     )
 
 
-def _activation_error(z: Array, error: Array, activation: str, accumulator: DType) -> Array:
-    if activation == "relu":
-        return np.clip(z + error, 0, error)
-    # exp is good to a few units, and fast versions lose more as the argument grows, then underflow.
-    info = ml_dtypes.finfo(accumulator)
-    units = 8 + 2 * np.maximum(-z, 0)
-    own = units * float(info.eps) * np.abs(activations.activate(z, activation))
-    return _SILU_SLOPE * error + own + np.abs(z) * float(info.smallest_normal)
-
-
 def expected(sums: Sums, addends: list[Array], activation: str | None, arithmetic: Arithmetic) -> Expected:
     """Carry the sums and their error through the epilogue and the final rounding."""
     parts = np.sqrt(2) if np.iscomplexobj(sums.value) else 1
@@ -153,10 +143,10 @@ def expected(sums: Sums, addends: list[Array], activation: str | None, arithmeti
             sums = _with_addend(sums, addend)
         error = error + _summation_error(sums, arithmetic.accumulator)
         if not arithmetic.fused:
-            steps = len(addends) + (activation == "silu")
+            steps = len(addends) + (activation is not None and not ACTIVATIONS[activation].only_selects)
             error = error + steps * parts * _half_ulp(largest_step + error, arithmetic.rounded_to)
         if activation is not None:
-            error = _activation_error(sums.value, error, activation, arithmetic.accumulator)
+            error = ACTIVATIONS[activation].error(sums.value, error, ml_dtypes.finfo(arithmetic.accumulator))
         value = activations.activate(sums.value, activation)
         bound = error + parts * _half_ulp(np.abs(value * 1.0) + error, arithmetic.rounded_to)
         bound = np.where(np.isfinite(value) & np.isfinite(bound), bound, 0)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refconv import arguments, core, dtypes
-from refconv.call import Call, Options, describe
+from refconv.call import Addends, Call, Options, describe
 from refconv.dtypes import Array, DType
 from refconv.testing.judge import bounds, location, sampling, sums
 from refconv.testing.judge.bounds import Arithmetic, Expected
@@ -40,9 +40,9 @@ class Question:
         residual: Any = None,
         result_shape: Any = None,
     ) -> Question:
-        first, second, bias, residual = core.operands(LazyArrays(), op, first, second, bias, residual)
-        call = describe(op, first, second, options, bias, residual, result_shape)
-        return cls(op, call, first, second, bias, residual)
+        first, second, addends = core.operands(LazyArrays(), op, first, second, Addends(bias, residual))
+        call = describe(op, first, second, options, addends, result_shape)
+        return cls(op, call, first, second, *addends)
 
     @property
     def normal_shape(self) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refconv import dtypes
-from refconv.call import Call
+from refconv.call import NO_ADDENDS, Call
 from refconv.dtypes import Array
 from refconv.engine import NUMPY
 from refconv.problem import ConvProblem
@@ -77,7 +77,7 @@ def _run_pass(op: str, problem: ConvProblem, first: Array, second: Array) -> Arr
     """One unrounded pass over arrays in the problem's normal form."""
     wide = dtypes.widest(dtypes.promote(first.dtype, second.dtype))
     call = Call(op, problem, False, True, False, wide, wide, None, "auto", "full")
-    return NUMPY.run(call, first, second, None, None, None)
+    return NUMPY.run(call, first, second, NO_ADDENDS, None)
 
 
 def _ones(op: str, problem: ConvProblem) -> tuple[Array, Array]:

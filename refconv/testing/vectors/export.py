@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refconv.call import OPERAND_NAMES
 from refconv.dtypes import Array
+from refconv.passes import CALLS
 from refconv.testing.generate import generation
 from refconv.testing.generate.case import Case
 from refconv.testing.judge import bounds
@@ -60,7 +60,7 @@ def _move_all(names: Sequence[str], source: Path, target: Path) -> None:
 
 def _write_case(directory: Path, case: Case, declared: dict[str, Any]) -> Entry:
     dtype, problem = np.dtype(case.dtype), case._problem
-    operands = dict(zip([*OPERAND_NAMES[case.op], "bias"], case._operands()))
+    operands = dict(zip([*CALLS[case.op].operands, "bias"], case._operands()))
     expected = case._expected(dtype, **declared)
     non_finite = np.zeros(expected.value.shape, np.uint8)
     for bit, value in NON_FINITE_BITS.items():

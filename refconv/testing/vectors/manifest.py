@@ -13,7 +13,8 @@ import numpy as np
 
 import refconv
 from refconv import arguments
-from refconv.call import OPERAND_NAMES, Call, Options, describe
+from refconv.call import Call, Options, describe
+from refconv.passes import CALLS
 
 NAME = "manifest.json"
 FORMAT = "refconv-vectors"
@@ -51,7 +52,7 @@ class Entry:
 
     def call(self) -> Call:
         """The call that the entry describes. Raises ValueError or TypeError if there is none."""
-        names = OPERAND_NAMES[arguments.choice("op", self.op, tuple(OPERAND_NAMES))]
+        names = CALLS[arguments.choice("op", self.op, CALLS)].operands
         if not isinstance(self.inputs, dict) or not all(name in self.inputs for name in names):
             raise ValueError(f"inputs is {self.inputs!r}; expected the shapes of {' and '.join(names)}")
         first, second = (np.broadcast_to(0.0, arguments.shape(name, self.inputs[name])) for name in names)

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 
 from refconv import dtypes, npy
-from refconv.call import RESULT_NAMES
 from refconv.dtypes import Array
+from refconv.passes import CALLS
 from refconv.testing.judge import location
 from refconv.testing.vectors.manifest import NON_FINITE_BITS, STORED_AS, Entry, VectorsError
 
@@ -82,7 +82,7 @@ def _error_ratio(result: Array, expected: Array, bound: Array, non_finite: Array
 
 
 def _failure(entry: Entry, result: Array, expected: Array, bound: Array, ratio: Array) -> str:
-    name, call = RESULT_NAMES[entry.op], entry.call()
+    name, call = CALLS[entry.op].result, entry.call()
     wrong = call.result_view(ratio > 1)
     places = np.argwhere(wrong)
     index = np.unravel_index(ratio.argmax(), ratio.shape)

@@ -1,7 +1,7 @@
 // Two accesses to one byte race if they come from different threads, are neither both reads nor both atomics,
 // and nothing orders them. That does not depend on which happened to run first, so one run finds the race.
 //
-// Barriers cut a block's life into phases, and accesses in different phases are ordered. Within a phase only
+// Barriers cut a block's life into epochs, and accesses in different epochs are ordered. Within an epoch only
 // __syncwarp orders anything. To follow chains of those, each thread keeps a vector clock: for each lane of
 // its warp, how many of that lane's __syncwarp calls it has heard of, directly or through other lanes.
 #include "races.h"
@@ -22,12 +22,12 @@ struct Visit {
 };
 
 struct History {
-  uint64_t phase_of_write = 0, phase_of_visits = 0;
-  std::vector<Visit> visits;  // The last plain write in that phase, and what came after it.
+  uint64_t epoch_of_write = 0, epoch_of_visits = 0;
+  std::vector<Visit> visits;  // The last plain write in that epoch, and what came after it.
 };
 
 // These only ever count up, so nothing has to be cleared between blocks or launches.
-uint64_t phase = 0, first_phase_of_block = 0;
+uint64_t epoch = 0, first_epoch_of_block = 0;
 uint64_t clocks[kMaxThreads][kWarpLanes];
 std::vector<History> history_of_byte;
 
@@ -57,7 +57,7 @@ void record(std::vector<Visit>& visits, const Visit& visit) {
   if (visit.kind == Kind::kWrite) visits.clear();
   for (Visit& earlier : visits) {
     if (earlier.kind != visit.kind) continue;
-    // Warps take turns, so that one is done with this phase. Its visit will expose any race that ours would.
+    // Warps take turns, so that one is done with this epoch. Its visit will expose any race that ours would.
     if (earlier.thread->warp() != visit.thread->warp()) return;
     if (earlier.thread == visit.thread) {
       earlier = visit;
@@ -70,12 +70,12 @@ void record(std::vector<Visit>& visits, const Visit& visit) {
 }  // namespace
 
 void note_new_block() {
-  first_phase_of_block = ++phase;
+  first_epoch_of_block = ++epoch;
   const size_t bytes = kMaxStaticSharedBytes + launch.dynamic_shared_bytes;
   if (history_of_byte.size() < bytes) history_of_byte.resize(bytes);
 }
 
-void note_barrier() { ++phase; }
+void note_barrier() { ++epoch; }
 
 void note_syncwarp(int warp, unsigned lanes) {
   uint64_t merged[kWarpLanes] = {};
@@ -96,13 +96,13 @@ void check_shared_access(const Access& access, size_t offset) {
   const Visit visit = {running, access.kind, clocks[running->rank][running->lane()], trace_of(*running)};
   for (size_t byte = offset; byte < offset + access.bytes; ++byte) {
     History& history = history_of_byte[byte];
-    if (history.phase_of_visits != phase) history.visits.clear();
-    history.phase_of_visits = phase;
+    if (history.epoch_of_visits != epoch) history.visits.clear();
+    history.epoch_of_visits = epoch;
     for (const Visit& earlier : history.visits) {
       if (conflict(earlier.kind, access.kind) && !is_ordered_before_now(earlier)) fail_race(access, earlier);
     }
-    if (access.kind == Kind::kWrite) history.phase_of_write = phase;
-    if (history.phase_of_write < first_phase_of_block) fail_unwritten(access);
+    if (access.kind == Kind::kWrite) history.epoch_of_write = epoch;
+    if (history.epoch_of_write < first_epoch_of_block) fail_unwritten(access);
     record(history.visits, visit);
   }
 }
