@@ -127,8 +127,8 @@ for name, microseconds in ladder.recorded_microseconds.items():
 # The library's kernel
 # --------------------
 # The last stage is the plain call, ``kernels_cu.conv(x, w, padding=1, layout="channels_last")``. Its sources
-# start at ``kernels_cu/algorithms/implicit_gemm/implicit_gemm.cu``, and you now know their plan: gather tiles through an
-# index map, keep several steps under way, and multiply on tensor cores. They add:
+# start at ``kernels_cu/algorithms/implicit_gemm/implicit_gemm.cu``, and you now know their plan: gather
+# tiles through an index map, keep several steps under way, and multiply on tensor cores. They add:
 #
 # - **Any layer.** The index map takes one to three axes, strides, dilation, groups and any number of
 #   channels. Both gradients are implicit GEMMs too, with other maps.

@@ -8,8 +8,8 @@ In lesson 17's pipeline, every warp does everything. It works out addresses, sta
 barrier, loads fragments and multiplies. Hopper, the H100's architecture, has hardware for most of that. The
 one idea of this lesson is that *threads only give orders, and each warp gives one kind*.
 
-This lesson is a tour of ``kernels_cu/algorithms/implicit_gemm/hopper_gemm.cu``. The emulator cannot run that kernel, so its
-times come from a recording.
+This lesson is a tour of ``kernels_cu/algorithms/implicit_gemm/hopper_gemm.cu``. The emulator cannot run that
+kernel, so its times come from a recording.
 """
 
 # %%

@@ -3,7 +3,15 @@
 import numpy as np
 
 import refconv
-from kernels_cu.runtime.backend import Device
+from kernels_cu.algorithms import ALGORITHMS
+from kernels_cu.dispatch import planner
+from kernels_cu.engine import cuda_engine
+from kernels_cu.engine.bound_plan import BoundPlan, place
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Plan
+from kernels_cu.runtime.devices import Device
+from refconv import passes
+from refconv.call import Options, describe, in_layout
 from refconv.problem import ConvProblem
 from tests.cases import ASSERTS, CALLS
 from tests.libraries import has_gpu
@@ -57,3 +65,36 @@ def run_pass(cuda, op, x, w, dy, options, kernel=None):
 def exact_pass(op, x, w, dy, options):
     options = {name: value for name, value in options.items() if name not in ("algorithm", "precision")}
     return getattr(refconv, CALLS[op])(*arguments_of(op, x, w, dy), **options)
+
+
+def route(op, x_shape, w_shape, dtype, device=H100, **options):
+    """How a pass would run on dense arrays. The shapes are channels-first, whatever the layout."""
+    geometry = {name: value for name, value in options.items() if name in _GEOMETRY and name != "layout"}
+    shapes = x_shape, w_shape, ConvProblem.from_shapes(x_shape, w_shape, **geometry).y_shape
+    shapes = (in_layout(shape, options.get("layout") == "channels_last") for shape in shapes)
+    first, second, result = passes.PASSES[op].in_order(*shapes)
+    arrays = (
+        Placement.dense("first", first, np.dtype(dtype)),
+        Placement.dense("second", second, np.dtype(dtype)),
+    )
+    call = describe(op, *arrays, Options(**options), result_shape=None if op == "forward" else result)
+    return planner.route(call, device, *arrays)
+
+
+def planned(*arguments, **options):
+    chosen = route(*arguments, **options)
+    return chosen.plan(next(chosen.candidates()))
+
+
+def run_steps(backend, make, source, destination, *arguments, **options):
+    """Run the steps that ``make`` gives for two arrays, and return the second."""
+    arrays = source, None, None, None, destination
+    first, *_, out = place(backend, arrays)
+    return BoundPlan(backend, Plan(make(first, out, *arguments, **options), out)).run(arrays)
+
+
+def force_candidates(monkeypatch, algorithm, candidates):
+    """From now on the algorithm offers these, and no plan is remembered."""
+    monkeypatch.setitem(ALGORITHMS, algorithm, ALGORITHMS[algorithm]._replace(candidates=candidates))
+    monkeypatch.setattr(planner, "plan", planner.plan.__wrapped__)
+    monkeypatch.setattr(cuda_engine, "remember", lambda key, replay: None)

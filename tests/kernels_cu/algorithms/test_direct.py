@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.ops import elementwise, reductions
-from kernels_cu.plan import abi
+from kernels_cu.dispatch import planner
+from kernels_cu.ops import reductions
+from kernels_cu.plan import indexing
 from refconv import testing
 from tests.cases import DENSE, FLOATING_DTYPES, PASSES, VIEWS, IndependentCase, random_array, random_case
 from tests.libraries import staggered
@@ -27,13 +27,8 @@ def run_and_verify(cuda, op, case, dtype, **options):
 @pytest.fixture
 def wide_indices(monkeypatch):
     """Makes every size too large for 32-bit indices."""
-    caches = dispatch.plan, elementwise._prepare, reductions.bias_gradient
-    monkeypatch.setattr(abi, "INT_LIMIT", 0)
-    for cache in caches:
-        cache.cache_clear()
-    yield
-    for cache in caches:
-        cache.cache_clear()
+    monkeypatch.setattr(indexing, "INT_LIMIT", 0)
+    monkeypatch.setattr(planner, "plan", planner.plan.__wrapped__)
 
 
 @staggered(3, dtype=DTYPES, op=PASSES)

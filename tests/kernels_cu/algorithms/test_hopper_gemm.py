@@ -13,13 +13,12 @@ from kernels_cu.algorithms.implicit_gemm import hopper_gemm
 from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import GemmAxis
-from kernels_cu.plan.placement import Placement
-from kernels_cu.plan.task import Task, shapes
+from kernels_cu.plan.epilogue import Epilogue
 from kernels_cu.runtime.signature import Signature
 from refconv import testing
 from refconv.problem import ConvProblem
 from tests.cases import CALLS, OPS
-from tests.kernels_cu.passes import H100, PASSES, arguments_of, exact_pass, random_problem, run_pass
+from tests.kernels_cu.passes import H100, PASSES, arguments_of, exact_pass, random_problem, route, run_pass
 
 LAYER = (64, 128, 28, 28), (128, 128, 3, 3)
 ARITHMETIC = [("float16", "full"), ("bfloat16", "full"), ("float32", "tf32")]
@@ -27,9 +26,17 @@ operands = partial(random_problem, "implicit_gemm", layout="channels_last")
 
 
 def task(op, x_shape, w_shape, dtype="float16", precision="full", device=H100, **geometry):
-    problem = ConvProblem.from_shapes(x_shape, w_shape, **geometry)
-    placed = (Placement.dense(shape, np.dtype(dtype), True) for shape in shapes(op, problem))
-    return Task(op, problem, *placed, None, None, None, device, True, precision)
+    options = {"layout": "channels_last", "algorithm": "implicit_gemm", "precision": precision, **geometry}
+    return route(op, x_shape, w_shape, dtype, device, **options).task
+
+
+def steps_of(task):
+    return next(implicit_gemm.candidates(task)).steps
+
+
+def product_of(steps):
+    (step,) = (step for step in steps if step.work.kernel.name.startswith("implicit_gemm"))
+    return step
 
 
 def is_hopper(launch):
@@ -37,7 +44,7 @@ def is_hopper(launch):
 
 
 def uses_hopper(*arguments, **keywords):
-    return any(map(is_hopper, implicit_gemm.schedule(task(*arguments, **keywords)).launches))
+    return any(is_hopper(step.work) for step in steps_of(task(*arguments, **keywords)))
 
 
 @pytest.mark.parametrize("op", PASSES)
@@ -72,9 +79,13 @@ def test_what_it_cannot_express_or_would_waste_falls_back(op, arguments, keyword
 def test_a_layer_that_is_nearly_a_copy_is_left_to_small_blocks():
     for channels, expected in ((64, False), (128, True)):
         plain = task("forward", (64, channels, 56, 56), (256, channels, 1, 1))
-        assert is_hopper(implicit_gemm.schedule(plain).multiply.launch)
+        assert is_hopper(product_of(steps_of(plain)).work)
         assert (
-            is_hopper(implicit_gemm.schedule(replace(plain, residual=plain.result)).multiply.launch)
+            is_hopper(
+                product_of(
+                    steps_of(replace(plain, epilogue=Epilogue(plain.dtype, residual=plain.result)))
+                ).work
+            )
             == expected
         )
 
@@ -88,7 +99,7 @@ def test_the_window_holds_every_pixel_at_every_tap(transposed):
             (1, 64, size), (64, 64, taps), stride=stride, dilation=dilation, padding=[(low, high)]
         )
         axis = GemmAxis.of(Packing.of(problem, np.dtype("float16"), 64), 0, transposed)
-        window = hopper_gemm.Window.of(axis, transposed)
+        window = hopper_gemm.SourceRange.of(axis, transposed)
         starts = range(window.first, axis.source_size + window.beyond, window.step)
         assert len(starts) == axis.pixels
         for output, tap in np.ndindex(problem.out_size[0], taps):
@@ -103,8 +114,8 @@ def test_the_window_holds_every_pixel_at_every_tap(transposed):
 @pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
 def test_every_plan_fits_the_hardware(op, dtype, precision):
     launches = [
-        item.multiply.launch
-        for item in implicit_gemm.alternatives(task(op, *LAYER, dtype, precision, stride=2, padding=1))
+        product_of(item.steps).work
+        for item in implicit_gemm.candidates(task(op, *LAYER, dtype, precision, stride=2, padding=1))
     ]
     launches = list(filter(is_hopper, launches))
     assert launches or (op, dtype) == ("grad_weight", "float32")
@@ -122,11 +133,8 @@ def test_every_plan_fits_the_hardware(op, dtype, precision):
 
 @pytest.mark.parametrize("op", PASSES)
 def test_a_hundred_image_sizes_share_a_few_kernels(op):
-    schedules = (
-        implicit_gemm.schedule(task(op, (16, 256, size, size), (256, 256, 3, 3), padding=1))
-        for size in range(3, 103)
-    )
-    assert len({launch.kernel for schedule in schedules for launch in schedule.launches}) <= 8
+    plans = (steps_of(task(op, (16, 256, size, size), (256, 256, 3, 3), padding=1)) for size in range(3, 103))
+    assert len({step.work.kernel for steps in plans for step in steps}) <= 8
 
 
 @pytest.mark.slow
@@ -136,10 +144,12 @@ def test_it_compiles_and_takes_the_planned_structs(op, dtype, precision):
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
     from kernels_cu.runtime import nvrtc
 
-    launch, structs = implicit_gemm.schedule(task(op, *LAYER, dtype, precision, padding=1)).multiply
+    launch, arguments = product_of(steps_of(task(op, *LAYER, dtype, precision, padding=1)))
     parameters = Signature(op, nvrtc.compile_kernel(launch.kernel, "sm_90").parameter_codes).parameters
     sizes = [parameter.size for parameter in parameters if not parameter.is_pointer]
-    assert sizes == [128] * len(launch.tensor_maps) + [struct.itemsize for struct in structs]
+    assert sizes == [128] * len(launch.tensor_maps) + [
+        struct.itemsize for struct in arguments if isinstance(struct, np.void)
+    ]
 
 
 def test_the_emulator_plans_without_it():

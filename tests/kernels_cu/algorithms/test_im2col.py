@@ -11,17 +11,23 @@ import pytest
 import kernels_cu
 import refconv
 from kernels_cu.algorithms.im2col import launches as im2col
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.engine import replay
-from kernels_cu.engine.cuda_engine import CudaEngine
-from kernels_cu.plan.placement import Placement
+from kernels_cu.algorithms.im2col.steps import multiplies
+from kernels_cu.dispatch import planner
+from kernels_cu.engine import cuda_engine
 from kernels_cu.runtime import cublas
 from kernels_cu.runtime.emulator import Emulator
 from kernels_cu.runtime.gemm import Gemm, Stored
 from refconv import testing
-from refconv.call import Options, describe
 from tests.cases import ASSERTS, OPS
-from tests.kernels_cu.passes import LAYOUTS, PASSES, SMALL_FEATURES, arguments_of, budget, random_problem
+from tests.kernels_cu.passes import (
+    LAYOUTS,
+    PASSES,
+    SMALL_FEATURES,
+    arguments_of,
+    budget,
+    planned,
+    random_problem,
+)
 from tests.libraries import slow, staggered
 
 
@@ -43,11 +49,12 @@ def assert_exact(cuda, op, x, w, dy, options, **more):
 def set_cap(monkeypatch):
     def set_cap(size):
         monkeypatch.setattr(im2col, "WORKSPACE_BYTES", size)
-        dispatch.plan.cache_clear()
-        replay.recordings.clear()
+        planner.plan.cache_clear()
+        cuda_engine.replays.clear()
 
+    forget = planner.plan.cache_clear
     yield set_cap
-    dispatch.plan.cache_clear()
+    forget()
 
 
 def assert_conforms(cuda, op, **family):
@@ -195,24 +202,18 @@ def test_positions_beyond_32_bits(cuda, op):
 @pytest.mark.parametrize("taps", [1, 3])
 def test_a_repeated_call_is_replayed_on_its_own_arrays(cuda, set_cap, monkeypatch, op, layout, taps):
     set_cap(2_000)
-    planned, run = [], CudaEngine.run
-    monkeypatch.setattr(CudaEngine, "run", lambda *arguments: (planned.append(1), run(*arguments))[1])
+    made, plan = [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda *arguments: (made.append(1), plan(*arguments))[1])
     for seed in range(3):
         assert_exact(cuda, op, *make((4, 3, 6, 6), (5, 3, taps, taps), "float32", layout, seed=seed))
-    assert len(planned) == 1
+    assert len(made) == 1
     assert len(cuda.gemms) >= 6
 
 
-def test_the_copies_and_the_products_can_run_apart(cuda):
-    x, w, y, options = make((2, 3, 9), (4, 3, 3), "float32", "channels_first")
-    call = describe("forward", x, w, Options(**options))
-    places = [Placement.dense(array.shape, array.dtype) for array in (x, w, y)]
-    schedule = dispatch.plan(call, cuda.backend.device, *places, None, None).schedule
-    arrays = [*map(cuda.to_device, (x, w, y)), None, None]
-    schedule.only_products().run(cuda.backend, *arrays)
-    assert (cuda.ran, len(cuda.gemms)) == ([], 1)
-    schedule.only_copies().run(cuda.backend, *arrays)
-    assert (cuda.ran, len(cuda.gemms)) == (["im2col", "col2im"], 1)
+def test_the_copies_and_the_products_can_be_told_apart():
+    plan = planned("forward", (2, 3, 9), (4, 3, 3), "float32", algorithm="im2col")
+    assert [multiplies(step) for step in plan.steps] == [False, True, False]
+    assert [launch.kernel.name for launch in plan.launches] == ["im2col", "col2im"]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"])

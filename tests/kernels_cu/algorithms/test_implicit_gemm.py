@@ -8,11 +8,9 @@ from ml_dtypes import bfloat16
 
 import kernels_cu
 from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.engine import replay
 from refconv import testing
 from tests.cases import IndependentCase, misaligned
-from tests.kernels_cu.passes import PASSES, exact_pass, random_problem, run_pass
+from tests.kernels_cu.passes import PASSES, exact_pass, force_candidates, random_problem, run_pass
 from tests.libraries import slow
 
 operands = partial(random_problem, "implicit_gemm", layout="channels_last")
@@ -34,17 +32,15 @@ def test_every_tile_is_right_when_ragged(cuda, monkeypatch, op, dtype, precision
     geometry = {"stride": (2, 1), "padding": 1, "precision": precision}
     channels = 64 if op == "grad_weight" else 72  # With these, a Hopper GPU has its own tiles too.
     problem = operands((3, 13, 11, channels), (136, 3, 3, channels), dtype, integers=True, **geometry)
-    schedules = []
+    left = []
 
-    def next_schedule(task):
-        if not schedules:
-            schedules.extend([None, *implicit_gemm.alternatives(task)])
-        return schedules.pop()
+    def next_candidate(task):
+        if not left:
+            left.extend([None, *implicit_gemm.candidates(task)])
+        yield left.pop()
 
-    monkeypatch.setattr(implicit_gemm, "schedule", next_schedule)
-    monkeypatch.setattr(dispatch, "plan", dispatch.plan.__wrapped__)
-    while schedules != [None]:
-        replay.recordings.clear()
+    force_candidates(monkeypatch, "implicit_gemm", next_candidate)
+    while left != [None]:
         run_exactly(cuda, op, problem)
     assert len({launch.kernel for launch in cuda.launches if "gemm" in launch.kernel.name}) >= 4
 

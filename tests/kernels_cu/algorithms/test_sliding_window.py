@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import refconv
-from kernels_cu.plan import abi
+from kernels_cu.plan.structs import divisor
 from refconv import testing
 from tests.cases import CALLS, channels_last_memory, misaligned
 from tests.kernels_cu.passes import PASSES, arguments_of, depthwise_problem, run_pass
@@ -277,7 +277,7 @@ def test_partial_sums_stay_a_small_share_of_the_input(cuda):
 def test_a_divisors_reciprocal_is_exact_below_two_to_the_31():
     rng = np.random.default_rng(0)
     for value in [1, 2, 3, 7, 2**30 - 1, *rng.integers(1, 2**20, 200).tolist()]:
-        _, reciprocal, shift = abi.divisor(value)
+        _, reciprocal, shift = divisor(value).item()
         last_multiple = (2**31 - 1) // value * value
         for n in (0, value - 1, value, last_multiple - 1, last_multiple, 2**31 - 1):
             assert ((n * (reciprocal % 2**32) >> 32) + n) >> shift == n // value

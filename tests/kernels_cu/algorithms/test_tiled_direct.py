@@ -9,7 +9,8 @@ from ml_dtypes import bfloat16
 
 import kernels_cu
 from kernels_cu.algorithms.tiled_direct import tiles as direct_tiles
-from kernels_cu.plan import abi
+from kernels_cu.dispatch import planner
+from kernels_cu.plan.indexing import WARP
 from refconv import testing
 from refconv.problem import ConvProblem
 from tests.cases import OPS
@@ -22,13 +23,13 @@ run = partial(run_pass, kernel="tiled_direct")
 def force(monkeypatch, **fields):
     choose = direct_tiles.choose
     monkeypatch.setattr(direct_tiles, "choose", lambda *work: replace(choose(*work), **fields))
-    kernels_cu.dispatch.plan.cache_clear()
+    planner.plan.cache_clear()
 
 
 @pytest.fixture(autouse=True)
 def forget_forced_plans():
     yield
-    kernels_cu.dispatch.plan.cache_clear()
+    planner.plan.cache_clear()
 
 
 @pytest.mark.parametrize("op", PASSES)
@@ -120,4 +121,4 @@ def test_every_problem_has_a_tiling_that_fits():
         assert tiling.shared_bytes <= 48 * 1024
         assert tiling.threads <= 256
         assert 1 <= tiling.splits <= tiling.sheets
-        assert tiling.splits == 1 or tiling.splits * tiling.tiles * tiling.threads <= 132 * 96 * abi.WARP
+        assert tiling.splits == 1 or tiling.splits * tiling.tiles * tiling.threads <= 132 * 96 * WARP

@@ -8,14 +8,21 @@ from ml_dtypes import bfloat16
 
 import kernels_cu
 import refconv
+from kernels_cu.algorithms.toeplitz import launches as toeplitz
 from kernels_cu.algorithms.toeplitz import tiles as toeplitz_tiles
-from kernels_cu.algorithms.toeplitz.band import Band, Correlation
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.engine import replay
+from kernels_cu.algorithms.toeplitz.band import Band, BandedPass
 from refconv import testing
 from refconv.problem import ConvProblem
 from tests.cases import misaligned
-from tests.kernels_cu.passes import H100, PASSES, arguments_of, depthwise_problem, exact_pass, run_pass
+from tests.kernels_cu.passes import (
+    H100,
+    PASSES,
+    arguments_of,
+    depthwise_problem,
+    exact_pass,
+    force_candidates,
+    run_pass,
+)
 from tests.libraries import has_gpu, slow
 
 operands = partial(depthwise_problem, "toeplitz")
@@ -53,16 +60,14 @@ def test_any_tile_is_right(checked_cuda, monkeypatch, op, x_shape, dtype):
     problem = operands(x_shape, (6, 7), dtype, integers=True, padding=[(3, 2), (3, 3)])
     expected, rng, tried = exact_pass(op, *problem), np.random.default_rng(0), set()
 
-    def any_tile(work, most_splits):
-        tilings = list(toeplitz_tiles.candidates(work))
+    def any_tile(task):
+        tilings = list(toeplitz_tiles.candidates(toeplitz.work_of(task)))
         tiling = tilings[rng.integers(len(tilings))]
         tried.add(tiling)
-        return tiling, int(rng.integers(1, min(tiling.tiles, 3) + 1))
+        yield toeplitz.with_tiling(task, tiling, int(rng.integers(1, min(tiling.tiles, 3) + 1)))
 
-    monkeypatch.setattr(toeplitz_tiles, "choose", any_tile)
-    monkeypatch.setattr(dispatch, "plan", dispatch.plan.__wrapped__)
+    force_candidates(monkeypatch, "toeplitz", any_tile)
     for _ in range(40 if has_gpu() else 6):
-        replay.recordings.clear()
         assert np.array_equal(run_pass(checked_cuda, op, *problem), expected)
     assert len(tried) >= 4
 
@@ -146,8 +151,9 @@ def test_a_small_map_does_no_work_on_padding():
 
 def tiling_on_an_h100(op, x_shape, taps):
     problem = ConvProblem.from_shapes(x_shape, (x_shape[1], 1, *taps), groups=x_shape[1], padding="same")
-    work = toeplitz_tiles.Work(Correlation.of(op, problem), op == "grad_weight", 1, x_shape[1], H100)
-    return toeplitz_tiles.choose(work, 10**6)
+    work = toeplitz_tiles.Work(BandedPass.of(op, problem), op == "grad_weight", 1, x_shape[1], H100)
+    choices = [(tiling, tiling.best_splits(10**6)) for tiling in toeplitz_tiles.candidates(work)]
+    return min(choices, key=lambda choice: choice[0].cycles(choice[1]))
 
 
 def test_the_work_for_each_pixel_does_not_grow_with_the_width():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.plan import roofline
+from kernels_cu.runtime import devices
 from tests.cases import DENSE, DEPTHWISE, PASSES, VIEWS, IndependentCase, channels_last_memory, random_case
 
 LONG_SUM = IndependentCase((3, 2, 3000), (1, 2, 1))
@@ -127,7 +127,7 @@ def test_the_peak_depends_on_dtype_and_precision(op, dtype, precision, teraflops
 
 
 def test_a_known_gpu_has_its_own_rates():
-    peaks, whose = roofline.peaks_for("Tesla T4")
+    peaks, whose = devices.peaks_for("Tesla T4")
     assert whose == "Tesla T4 (datasheet figures)"
     assert peaks.arithmetic(np.dtype("float32"), "tf32") == peaks.float32, "it has no TF32"
 

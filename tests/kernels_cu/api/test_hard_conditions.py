@@ -11,8 +11,8 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.engine import replay
+from kernels_cu.algorithms import ALGORITHMS
+from kernels_cu.engine import cuda_engine
 from kernels_cu.runtime import gpu
 from tests.cases import PASSES, IndependentCase, random_array
 from tests.libraries import has_gpu, run_python
@@ -96,7 +96,7 @@ def survive_a_full_pool(cuda, cupy, algorithm):
         pool, failures = cupy.cuda.MemoryPool(), 0
         while True:
             if not is_recorded:
-                replay.recordings.clear()
+                cuda_engine.replays.clear()
             pool.set_limit(size=512 << failures)
             try:
                 with cupy.cuda.using_allocator(pool.malloc):
@@ -113,13 +113,13 @@ def survive_a_full_pool(cuda, cupy, algorithm):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("algorithm", dispatch.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_graph_threads_and_a_full_pool(cuda, algorithm):
     """One test, so that one process compiles the kernels."""
     import cupy
 
     survive_a_graph(cuda, cupy, algorithm)
-    replay.recordings.clear()
+    cuda_engine.replays.clear()
     survive_threads(cuda, algorithm, rounds=25)
     survive_a_full_pool(cuda, cupy, algorithm)
 
@@ -131,7 +131,7 @@ def test_threads_anywhere(cuda):
 def assert_no_leak(run, rounds, used_bytes=int):
     def measure():
         gc.collect()
-        return len(gc.get_objects()), (used_bytes(), len(replay.recordings))
+        return len(gc.get_objects()), (used_bytes(), len(cuda_engine.replays))
 
     for _ in range(10):
         run()
@@ -147,12 +147,12 @@ def test_ten_thousand_calls_leak_nothing(monkeypatch):
     """Not with the fixture, which keeps a list of the launches."""
     import cupy
 
-    monkeypatch.setattr(replay, "recordings", {})
+    monkeypatch.setattr(cuda_engine, "replays", {})
     pool = cupy.cuda.MemoryPool()
     arrays = {case: list(map(cupy.asarray, arrays_of(case, 0))) for case in (DEPTHWISE, WIDE)}
 
     def every_call():
-        for algorithm in dispatch.ALGORITHMS:
+        for algorithm in ALGORITHMS:
             three_passes(kernels_cu, case_for(algorithm), *arrays[case_for(algorithm)], algorithm=algorithm)
         for case, (x, w, dy) in arrays.items():
             kernels_cu.conv_vjp(x, w, **case.options)[1](dy)

@@ -7,7 +7,7 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.algorithms import ALGORITHMS
 from tests.cases import PASSES, IndependentCase
 from tests.kernels_cu.passes import arguments_of
 
@@ -35,7 +35,7 @@ def integer_arrays(case):
 
 
 @pytest.mark.parametrize("op", PASSES)
-@pytest.mark.parametrize("algorithm", dispatch.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_batches_channels_and_lengths_above_65535(cuda, algorithm, op):
     for case in DEPTHWISE + DENSE * (algorithm not in ONLY_DEPTHWISE):
         arguments = arguments_of(op, *integer_arrays(case))
@@ -61,7 +61,7 @@ def repeated(cupy, pattern):
 
 
 @pytest.mark.huge
-@pytest.mark.parametrize("algorithm", dispatch.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_more_than_2_to_the_31_elements(cuda, cupy, algorithm):
     """The batch repeats three images, so an index that wraps at a power of two reads another one."""
     case = IndependentCase((3, 64, 32, 32), (64, 1, 3, 3), padding=1, groups=64)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.dispatch import planner
 from refconv.problem import ConvProblem
 from tests.cases import MODES, PASSES, VIEWS, IndependentCase, random_array, random_case
 from tests.kernels_cu.passes import LAYOUTS
@@ -99,7 +99,7 @@ def problems(arithmetic, op, count):
 def algorithms_for(case, op, dtype, device):
     geometry = {name: value for name, value in case.options.items() if name not in ("flip", "layout")}
     problem = ConvProblem.from_shapes(case.x_shape, case.w_shape, **geometry)
-    return dispatch.applicable(op, problem, dtype.newbyteorder("="), device)
+    return planner.applicable(op, problem, dtype.newbyteorder("="), device)
 
 
 def check(cuda, arithmetic, op, count):

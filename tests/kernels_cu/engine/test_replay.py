@@ -1,5 +1,6 @@
 """A repeated call skips planning, and must still behave as a first one does."""
 
+import enum
 import gc
 import weakref
 
@@ -8,8 +9,8 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu.engine import replay
-from kernels_cu.engine.cuda_engine import CudaEngine
+from kernels_cu.dispatch import planner
+from kernels_cu.engine import cuda_engine
 
 
 def integers(seed, *shapes, dtype=np.float32):
@@ -19,11 +20,9 @@ def integers(seed, *shapes, dtype=np.float32):
 
 @pytest.fixture
 def planned(monkeypatch):
-    """The calls that took the full path."""
-    calls, run = [], CudaEngine.run
-    monkeypatch.setattr(
-        CudaEngine, "run", lambda *arguments: (calls.append(arguments[1]), run(*arguments))[1]
-    )
+    """The calls that were planned."""
+    calls, plan = [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda *arguments: (calls.append(arguments[0]), plan(*arguments))[1])
     return calls
 
 
@@ -78,12 +77,12 @@ def test_operands_that_overlap_in_one_call_are_not_confused_in_the_next(cuda, fl
     assert cuda.to_host(y).item() == (cuda.to_host(x) * cuda.to_host(w)).sum()
 
 
-def test_recordings_hold_no_arrays_and_do_not_pile_up(cuda, monkeypatch):
-    monkeypatch.setattr(replay, "_CAPACITY", 4)
+def test_replays_hold_no_arrays_and_do_not_pile_up(cuda, monkeypatch):
+    monkeypatch.setattr(cuda_engine, "_CAPACITY", 4)
     for length in range(3, 12):
         x, w = map(cuda.to_device, integers(0, (1, 1, length), (1, 1, 3)))
         y = kernels_cu.conv(x, w, algorithm="direct")
-        assert 1 <= len(replay.recordings) <= 4
+        assert 1 <= len(cuda_engine.replays) <= 4
     alive = [weakref.ref(array) for array in (x, w, y)]
     del x, w, y
     gc.collect()
@@ -137,7 +136,7 @@ def test_out_is_replayed_but_never_onto_an_operand(cuda, planned, step):
             assert kernels_cu.conv(x, cuda.to_device(w), algorithm="direct", out=out) is out
             expected[..., start : start + 8] = (w * values[..., 16:24])[..., ::step]
         assert np.array_equal(cuda.to_host(buffer), expected)
-    assert len(planned) == 1 + 3
+    assert len(planned) == 1
 
 
 def test_a_read_only_out_is_refused_after_a_good_one():
@@ -149,13 +148,13 @@ def test_a_read_only_out_is_refused_after_a_good_one():
             kernels_cu.conv(x, w, algorithm="direct", out=out)
 
 
-def test_one_array_in_two_roles_is_replayed_only_as_such(cuda, planned):
+def test_one_array_in_two_roles_does_not_confuse_the_next_call(cuda, planned):
     host = integers(0, (1, 1, 8), (1, 1, 8), (1, 1, 1))
     arrays = list(map(cuda.to_device, host))
     for x, residual in ((0, 0), (1, 1), (0, 1), (1, 0), (0, 0)):
         y = kernels_cu.conv(arrays[x], arrays[2], residual=arrays[residual], algorithm="direct")
         assert np.array_equal(cuda.to_host(y), host[x] * host[2] + host[residual])
-    assert len(planned) == 2
+    assert len(planned) == 1
 
 
 def test_numpy_scalars_with_the_same_bytes_are_not_confused(cuda):
@@ -183,3 +182,27 @@ def test_a_replayed_bias_gradient_still_refuses_an_out_that_overlaps(cuda):
     assert cuda.to_host(kernels_cu.conv_grad_bias(dy, out=buffer[16:20])).tolist() == [4] * 4
     with pytest.raises(ValueError, match="out overlaps dy"):
         kernels_cu.conv_grad_bias(dy, out=buffer[12:16])
+
+
+class Size(enum.IntEnum):
+    ONE = 1
+
+
+@pytest.mark.parametrize("stride", [np.int8(1), np.array([1]), Size.ONE, [np.uint64(1)]], ids=repr)
+def test_an_option_is_replayed_however_it_is_written(cuda, planned, stride):
+    x, w = integers(0, (1, 1, 8), (1, 1, 3))
+    for weights in (w, w.tolist(), w):
+        assert np.array_equal(cuda.conv(x, weights, stride=stride, algorithm="direct"), refconv.conv(x, w))
+    assert len(planned) == 1
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in kernels_cu.__all__ if n[:4] == "conv" and n[-3:] not in ("vjp", "ias")]
+)
+def test_a_repeated_call_is_not_even_checked_again(cuda, monkeypatch, name):
+    """All but the calls of several steps take the shortcut, with every option that they have."""
+    shape = (1, 1, *[1] * int(name[-2] if name.endswith("d") else 1))
+    arguments = *integers(0, shape, shape), *[shape] * ("grad" in name)
+    first = getattr(cuda, name)(*arguments, algorithm="direct", dtype="float32")
+    monkeypatch.setattr(refconv.core, "checked", None)
+    assert getattr(cuda, name)(*arguments, algorithm="direct", dtype="float32") == first

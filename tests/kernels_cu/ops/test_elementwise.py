@@ -1,12 +1,12 @@
-"""The kernels that copy, pad, fold and activate strided arrays."""
+"""The kernels that copy, pad and fold strided arrays."""
 
 import numpy as np
 import pytest
-from scipy.special import expit
 
 from kernels_cu.ops import elementwise
 from tests.cases import MODES, VIEWS, channels_last_memory, random_array
-from tests.peers import assert_identical, assert_same, numpy_fold, numpy_pad
+from tests.kernels_cu.passes import run_steps
+from tests.peers import assert_identical, numpy_fold, numpy_pad
 
 PADDINGS = [
     ((2, 3, 5), ((0, 0),)),
@@ -19,8 +19,10 @@ PADDINGS = [
 
 
 def copied(cuda, source, like, **options):
-    destination = elementwise.empty_like(cuda.backend, like, like.dtype)
-    return cuda.to_host(elementwise.copy(cuda.backend, cuda.to_device(source), destination, **options))
+    destination = cuda.to_device(np.full_like(like, 77))
+    return cuda.to_host(
+        run_steps(cuda.backend, elementwise.copy, cuda.to_device(source), destination, **options)
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -33,7 +35,7 @@ def test_padding_and_folding(checked_cuda, mode, arrange):
 
         gradient = random_array(padded.shape, "int8").astype(np.float32)
         dx = checked_cuda.to_device(arrange(x))
-        elementwise.fold(checked_cuda.backend, checked_cuda.to_device(gradient), dx, amounts, mode)
+        run_steps(checked_cuda.backend, elementwise.fold, checked_cuda.to_device(gradient), dx, amounts, mode)
         assert_identical(checked_cuda.to_host(dx), numpy_fold(gradient, shape, amounts, mode))
 
 
@@ -72,16 +74,3 @@ def test_conjugating(checked_cuda):
 def test_an_empty_array_launches_nothing(cuda):
     assert copied(cuda, np.ones((0, 3)), np.ones((0, 3))).shape == (0, 3)
     assert not cuda.ran
-
-
-@pytest.mark.parametrize("arrange", [np.ascontiguousarray, channels_last_memory])
-@pytest.mark.parametrize("activation", ["relu", "silu"])
-def test_activations_and_their_gradients(checked_cuda, activation, arrange):
-    z, dy = arrange(5 * random_array((2, 3, 9, 7))), VIEWS["reversed"](random_array((2, 3, 9, 7), seed=1))
-    gate = expit(z) if activation == "silu" else 1.0 * (z > 0)
-    backend, on_device = checked_cuda.backend, checked_cuda.to_device(z)
-    y = elementwise.activate(backend, on_device, activation, z.dtype)
-    dz = elementwise.activation_gradient(backend, checked_cuda.to_device(dy), on_device, activation)
-    assert_same(checked_cuda.to_host(y), z * gate)
-    assert_same(checked_cuda.to_host(dz), dy * (gate + z * gate * (1 - gate)))
-    assert y.strides == dz.strides == z.strides

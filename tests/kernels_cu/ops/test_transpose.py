@@ -10,6 +10,7 @@ from kernels_cu.ops import elementwise, transpose
 from kernels_cu.plan.placement import Placement
 from kernels_cu.runtime import context
 from tests.cases import channels_last_memory, random_array
+from tests.kernels_cu.passes import run_steps
 from tests.libraries import slow
 from tests.peers import assert_identical
 
@@ -32,7 +33,7 @@ def assert_transposes(cuda, shape, dtype, offsets=(0, 0)):
     read, written = (slice(offset, offset + count) for offset in offsets)
     expected[written] = flat[read].reshape(shape).transpose(0, 2, 1).ravel()
     turned = destination[written].reshape(batch, columns, rows).transpose(0, 2, 1)
-    elementwise.copy(cuda.backend, source[read].reshape(shape), turned)
+    run_steps(cuda.backend, elementwise.copy, source[read].reshape(shape), turned)
     assert cuda.to_host(destination).tobytes() == expected.tobytes(), shape
 
 
@@ -76,8 +77,8 @@ def test_random_shapes(checked_cuda, dtype):
 def test_only_a_plain_change_of_layout_is_a_transpose(cuda, view, dtype, options, kernel):
     x = random_array((4, 3, 5, 6), "float32")
     expected = channels_last_memory(np.roll(x[view], int("mode" in options), -1).astype(dtype))
-    destination = elementwise.empty_like(cuda.backend, expected, expected.dtype)
-    elementwise.copy(cuda.backend, cuda.to_device(x)[view], destination, **options)
+    destination = cuda.to_device(np.zeros_like(expected))
+    run_steps(cuda.backend, elementwise.copy, cuda.to_device(x)[view], destination, **options)
     assert_identical(cuda.to_host(destination), expected)
     assert cuda.ran == [kernel]
 
@@ -87,7 +88,7 @@ def traffic_of(shape, dtype):
         backend = context.backend_for(())
         source = backend.upload(numbered(shape, dtype))
         destination = backend.empty((shape[0], shape[2], shape[1]), source.dtype)
-        elementwise.copy(backend, source, destination.transpose(0, 2, 1))
+        run_steps(backend, elementwise.copy, source, destination.transpose(0, 2, 1))
     return traffic
 
 
@@ -108,10 +109,10 @@ def test_accesses_are_wide_coalesced_and_spread_over_the_banks(shape, most_wavef
 @pytest.mark.parametrize("shape", [(2**32, 2, 3), (1, 3, 2**32), (70_000, 384, 256)])
 def test_the_grid_covers_more_than_2_to_the_31_elements(shape):
     dtype = np.dtype("float16")
-    launch, matrices, _ = transpose.plan(
-        shape, *(Placement.dense(shape, dtype, last) for last in (False, True))
+    launch, (_, _, matrices, _) = transpose.step(
+        *(Placement.dense("", shape, dtype, last) for last in (False, True))
     )
-    assert tuple(matrices["words"]) == shape
+    assert matrices.item() == shape
     assert 1 <= launch.grid[0] * 8192 / math.prod(shape) < 1.05
 
 
@@ -123,6 +124,6 @@ def test_more_than_2_to_the_31_elements(cuda):
     pattern = cupy.asarray(np.random.default_rng(0).integers(0, 2**15, (3, 384, 4096), np.int16))
     source = cupy.tile(pattern, (460, 1, 1))
     destination = cupy.zeros((1380, 4096, 384), "int16").transpose(0, 2, 1)
-    elementwise.copy(cuda.backend, source, destination)
+    run_steps(cuda.backend, elementwise.copy, source, destination)
     assert cuda.ran == ["transpose"]
     assert bool((destination[-3:] == pattern).all())

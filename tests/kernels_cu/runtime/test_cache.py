@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from kernels_cu.runtime import cache, nvrtc
+from kernels_cu.runtime import kernel as kernel_module
 from kernels_cu.runtime.emulator import compiler
 from kernels_cu.runtime.kernel import CompileError, Kernel
 from tests.libraries import run_python
@@ -57,10 +58,25 @@ def test_the_key_of_a_cubin_covers_all_that_shapes_it(build, monkeypatch):
     for kernel in (KERNEL, *OTHER_KERNELS):
         builds_once_more(build, lambda kernel=kernel: nvrtc.compile_kernel(kernel, "sm_80"))
     builds_once_more(build, lambda: nvrtc.compile_kernel(KERNEL, "sm_90"))
-    changes = {"headers": {"axes.cuh": ""}, "version": (13, 1), "_toolkit": ("include", "another digest")}
+    changes = {"version": (13, 1), "_toolkit": ("include", "another digest")}
     for name, value in changes.items():
         monkeypatch.setattr(nvrtc, name, lambda value=value: value)
         builds_once_more(build, lambda: nvrtc.compile_kernel(KERNEL, "sm_80"))
+
+
+def test_a_key_covers_the_headers_that_a_kernel_includes_and_no_others(build, monkeypatch):
+    fetch, headers = cache.fetch, dict(kernel_module.headers_in("include"))
+    monkeypatch.setattr(cache, "fetch", lambda inputs, _: fetch(inputs, build))
+    monkeypatch.setattr(kernel_module, "headers_in", lambda folder: headers)
+    monkeypatch.setattr(compiler, "_version", lambda _: "12")
+    monkeypatch.setattr(nvrtc, "version", lambda: (13, 0))
+    monkeypatch.setattr(nvrtc, "_toolkit", lambda: ("include", "digest"))
+    kernel = replace(KERNEL, source=f'#include "mma.cuh"\n{KERNEL.source}')
+    for name, builds in (("mma.cuh", 2), ("numeric.cuh", 4), ("reduce.cuh", 4)):
+        headers[name] += "\n"
+        nvrtc.compile_kernel(kernel, "sm_80")
+        compiler.kernel_library(compiler.Compiler(("c++",)), kernel, "sm_80", False)
+        assert len(build.calls) == builds
 
 
 def test_every_option_of_nvrtc_is_in_the_key(build, monkeypatch):
@@ -82,7 +98,7 @@ def test_the_key_of_an_emulated_kernel_covers_all_that_shapes_it(build, monkeypa
     arguments = [{}, {"arch": "sm_90"}, {"check": True}, {"compiler": compiler.Compiler(("c++", "-O3"))}]
     for change in (*arguments, *({"kernel": kernel} for kernel in OTHER_KERNELS)):
         builds_once_more(build, lambda change=change: compiler.kernel_library(**{**usual, **change}))
-    for name, value in {"headers": {"axes.cuh": ""}, "_version": "13", "_own_sources": {}}.items():
+    for name, value in {"_version": "13", "_own_sources": {}}.items():
         monkeypatch.setattr(compiler, name, lambda *_, value=value: value)
         builds_once_more(build, lambda: compiler.kernel_library(**usual))
 

@@ -8,6 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import kernels_cu
+from kernels_cu.plan.placement import Placement
 from kernels_cu.runtime import context
 from kernels_cu.runtime.kernel import Kernel
 from kernels_cu.runtime.signature import Signature
@@ -57,7 +58,7 @@ def launches(arch, calls, monkeypatch):
     """What the dispatcher would launch on ``arch``, with the arguments, without running any of it."""
     seen = {}
 
-    def note(launch, arguments):
+    def note(launch, arguments, array_type):
         seen[launch.kernel] = arguments
         return lambda bound: None, list(arguments)
 
@@ -79,7 +80,7 @@ def assert_compile(seen, arch):
     for kernel, arguments in seen.items():
         cubin = nvrtc.compile_kernel(kernel, arch)
         assert cubin.image.startswith(b"\x7fELF")
-        Signature(kernel.name, cubin.parameter_codes).bind(arguments, np.ndarray)
+        Signature(kernel.name, cubin.parameter_codes).bind(arguments, Placement)
 
 
 def test_the_calls_reach_every_kernel(monkeypatch):
@@ -87,7 +88,7 @@ def test_the_calls_reach_every_kernel(monkeypatch):
     sources = {
         path.name: path.read_text()
         for path in package.rglob("*.cu")
-        if path.parent.name not in ("bench", "stages")
+        if path.parent.name not in ("runtime", "stages")
     }
     del sources["hopper_gemm.cu"]  # The emulator never plans it, so test_hopper_gemm.py compiles it.
     declared = {

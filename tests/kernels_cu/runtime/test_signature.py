@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels_cu.plan import abi
+from kernels_cu.plan.structs import struct
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
 
 SOURCE = """
@@ -32,7 +32,7 @@ def echo(cuda, **changes):
         "byte": 255,
         "flag": True,
         "real": 0.25,
-        "pair": abi.struct(np.int32, 7, 8),
+        "pair": struct(a=7, b=8),
         **changes,
     }
     values = [
@@ -65,7 +65,7 @@ def test_numbers_of_other_types_are_converted_if_they_fit(cuda):
         ({"byte": -1}, "argument 6 is -1; expected a number that fits uint8"),
         ({"flag": 2}, "argument 7 is 2; expected a number that fits bool"),
         ({"real": 1j}, "argument 8 is 1j; expected a number that fits float32"),
-        ({"pair": abi.struct(np.int64, 7, 8)}, "argument 9 is a struct of 16 bytes; expected a struct of 8"),
+        ({"pair": struct(np.int64, a=7, b=8)}, "argument 9 is a struct of 16 bytes; expected a struct of 8"),
         ({"extra": 0}, "takes 10 arguments but got 11"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
