@@ -6,19 +6,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import cpu_benchmark
-import dense_algorithms
-import large_filters
-import networks
-import numpy_im2col
-import random_depthwise
-import recorded_results
-import roofline_plot
+from sections import (
+    cpu_benchmark,
+    dense_algorithms,
+    large_filters,
+    networks,
+    numpy_im2col,
+    random_depthwise,
+    roofline,
+    suites,
+)
 
 # For each section: what it is made from, and a function from the folder ``docs`` to its Markdown.
 SECTIONS: dict[str, tuple[Path, Callable[[Path], str]]] = {
-    "results": (Path("results"), recorded_results.section),
-    "roofline": (Path("results"), roofline_plot.section),
+    "results": (Path("results"), suites.section),
+    "roofline": (Path("results"), roofline.section),
     "networks": (networks.RECORDED, networks.section),
     "dense_algorithms": (dense_algorithms.RECORDED, dense_algorithms.section),
     "numpy_im2col": (numpy_im2col.RECORDED, numpy_im2col.section),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
@@ -49,13 +49,13 @@ def kernels_of(case: Case, layout: str, device: Device, given: dispatch.Plan | N
     return backend.kernels
 
 
-def fill_cache(cases: Sequence[Case], layouts: Sequence[str], device: Device) -> None:
-    compile_all([(case, layout) for case in cases for layout in layouts], device)
-
-
-def compile_all(work: Sequence[tuple[Case, str]], device: Device) -> None:
+def compile_all(work: Iterable[tuple[Case, str]], device: Device) -> None:
     """``work`` pairs each case with a layout."""
     compile_kernels((kernel for case, layout in work for kernel in kernels_of(case, layout, device)), device)
+
+
+def compile_plans(plans: Iterable[dispatch.Plan], device: Device) -> None:
+    compile_kernels((launch.kernel for plan in plans for launch in plan.schedule.launches), device)
 
 
 def compile_kernels(wanted: Iterable[Kernel], device: Device) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from kernels_cu.bench.recording import listed
 from kernels_cu.bench.results import CaseResult, Rates, Results
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import LARGE_KERNEL, LAYOUTS
@@ -112,7 +111,15 @@ def summary_table(results: Results) -> Table:
                 str(len(cases)),
             ]
         )
-    header = ["suite", "dtype", "worst case", "worst ratio", "mean ratio", "both first", "both last"]
+    header = [
+        "suite",
+        "dtype",
+        "worst case",
+        "worst ratio",
+        "mean ratio",
+        "both channels-first",
+        "both channels-last",
+    ]
     return Table([*header, "over floor", "extra / x", "other layout", "cases"], rows, text_columns=3)
 
 
@@ -237,6 +244,11 @@ def width_table(results: Results) -> Table | None:
     ]
     header = ["x", "filter", "dtype", "pass", *(f"width {width}" for width in widths), "most / least"]
     return Table(header, rows, text_columns=4) if rows else None
+
+
+def listed(versions: dict[str, str]) -> str:
+    """A recording's versions, for a sentence."""
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def machine(results: Results) -> str:

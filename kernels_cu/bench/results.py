@@ -16,10 +16,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernels_cu.bench.recording import read_versioned, write_versioned
+from kernels_cu.bench.storage import Format
 
-FORMAT = "refconv-benchmark"
-VERSION = 1
+FORMAT = Format("refconv-benchmark", 1)
 
 
 @dataclass
@@ -120,13 +119,12 @@ def _require_positive(name: str, value: float) -> None:
 
 
 def save(results: Results, path: Path) -> None:
-    head = {key: value for key, value in vars(results).items() if key != "cases"}
-    write_versioned(path, FORMAT, VERSION, head, results.cases)
+    FORMAT.write(path, vars(results))
 
 
 def load(path: Path) -> Results:
     """Raises ``ValueError`` for a file that is damaged, of another kind, or from a later release."""
-    data = read_versioned(path, FORMAT, VERSION)
+    data = FORMAT.load(path)
     try:
         return _parse(Results, data, "results")
     except ValueError as error:

@@ -1,25 +1,21 @@
-"""Measure one case: verify each layout's result, time it, and time the peer."""
+"""Measure one case of a suite: verify each layout's result, time it, and time the peer."""
 
 from __future__ import annotations
 
-import math
-import platform
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-import kernels_cu
-from kernels_cu.bench import peer_times, peers, precompile, recording, sobel
+from kernels_cu.bench import harness, peers, precompile, spatial_gradient
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
+from kernels_cu.bench.peers import timing
 from kernels_cu.bench.results import CaseResult, OurTime, PeerTime, Rates, Results
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.workloads import Case
 from kernels_cu.plan import roofline
 from refconv import memory
 from refconv.dtypes import Array
-from refconv.testing import WeakBoundWarning
 
 
 def _rates(peaks: roofline.Peaks) -> Rates:
@@ -31,33 +27,12 @@ def _rates(peaks: roofline.Peaks) -> Rates:
 RATES = {gpu: _rates(peaks) for gpu, peaks in roofline.PEAKS.items()}
 """As a file records them."""
 
-Compute = Callable[[Operands], Array]
-
-_SAMPLES = {"forward": 32, "grad_input": 32, "grad_weight": 3}
-"""Each element of dw brings two whole channels to the host."""
-_LONG_SUM = 2**20
-"""With more terms than this, each element of dw takes the host tenths of a second, so fewer are checked."""
-
 
 def begin(rig: Rig, peer: peers.Torch | None) -> Results:
     """A record with no cases yet."""
-    versions = {
-        "refconv": kernels_cu.__version__,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        **rig.versions(),
-        **(peer.versions() if peer else {}),
-    }
-    return Results(
-        date=recording.now(),
-        gpu=rig.device.name,
-        arch=rig.device.arch,
-        versions=versions,
-        rates=RATES.get(rig.device.name),
-        overheads=None,
-        complete=False,
-        cases=[],
-    )
+    head = harness.heading(rig, **(peer.versions() if peer else {}))
+    rates = RATES.get(rig.device.name)
+    return Results(**head, arch=rig.device.arch, rates=rates, overheads=None, complete=False, cases=[])
 
 
 def measure(
@@ -70,16 +45,9 @@ def measure(
 ) -> CaseResult:
     """A case that is wrong, or that does not fit, gets a reason and no times."""
     result = CaseResult(
-        suite=case.suite,
-        name=case.name,
-        op=case.op,
-        dtype=case.dtype,
-        precision=case.precision,
+        **harness.described(case, "suite", "name", "op", "dtype", "precision", "options", "bytes", "flops"),
         x_shape=list(case.x_shape),
         w_shape=list(case.w_shape),
-        options=case.options,
-        bytes=case.bytes,
-        flops=case.flops,
         ours=[],
         peers=[],
         missing_peers=[],
@@ -93,8 +61,10 @@ def measure(
         return result
     try:
         ours = [_ours(case, layout, rig) for layout in layouts]
-        if case.suite == sobel.SUITE and "channels_first" in layouts:
-            result.spatial_gradient_us = _time_sobel("spatial_gradient", sobel.public_call, case, rig)
+        if case.suite == spatial_gradient.SUITE and "channels_first" in layouts:
+            result.spatial_gradient_us = _time_sobel(
+                "spatial_gradient", spatial_gradient.public_call, case, rig
+            )
         result.ours = ours
     except MemoryError:
         result.skipped = too_big
@@ -102,9 +72,9 @@ def measure(
         result.failure = str(failure)
     rig.release()
     if peer and result.ours:
-        peer_times.add(result, case, layouts, rig, peer, earlier, all_peers)
+        timing.add(result, case, layouts, rig, peer, earlier, all_peers)
         peer.release()
-        if case.suite == sobel.SUITE and case.op == "forward":
+        if case.suite == spatial_gradient.SUITE and case.op == "forward":
             _time_ndimage(case, rig, result)
         rig.release()
     return result
@@ -113,7 +83,7 @@ def measure(
 def _ours(case: Case, layout: str, rig: Rig) -> OurTime:
     operands = Operands.random(rig.xp, case, layout)
     try:
-        error = checker(operands)(Operands.result)
+        error = harness.checker(operands)(Operands.result)
     except AssertionError as failure:
         raise AssertionError(f"{layout}: {failure}") from None
     call = operands.call()
@@ -126,45 +96,12 @@ def _ours(case: Case, layout: str, rig: Rig) -> OurTime:
     )
 
 
-def checker(operands: Operands) -> Callable[[Compute], float]:
-    """Every check that a way to compute the case must pass before it is timed. It returns the worst error."""
-    case = operands.case
-    if case.op != "grad_weight" or case.is_complex:  # The exact check is for real sums.
-        return lambda compute: verify(operands, None, compute)
-    is_long = math.prod(case.problem.y_shape) // case.problem.out_channels > _LONG_SUM
-    integers = Operands.random(operands.xp, case, operands.layout, integers=True)
-
-    def check(compute: Compute) -> float:
-        verify_exactly(integers, 2 if is_long else None, compute)
-        return verify(operands, 1 if is_long else None, compute)
-
-    return check
-
-
-def verify(operands: Operands, sample: int | None = None, compute: Compute = Operands.result) -> float:
-    """The worst error among ``sample`` elements of the call's result, as a multiple of its bound."""
-    op = operands.case.op
-    sample = sample or _SAMPLES[op]
-    with warnings.catch_warnings():
-        if op == "grad_weight" and not operands.case.is_complex:
-            warnings.simplefilter("ignore", WeakBoundWarning)  # The exact check makes up for it.
-        return ASSERTS[op](compute(operands), *operands.arguments, **operands.options, sample=sample)
-
-
-def verify_exactly(integers: Operands, sample: int | None = None, compute: Compute = Operands.result) -> None:
-    """Small integers add up exactly in any order, so only the final rounding may differ."""
-    case = integers.case
-    result = compute(integers.integers_as(case.dtype))
-    options = {**integers.options, "precision": "full", "accumulate": "int64"}
-    ASSERTS[case.op](result, *integers.arguments, **options, sample=sample or _SAMPLES[case.op])
-
-
 def _time_sobel(name: str, prepare: Callable[..., Callable[[], Array]], case: Case, rig: Rig) -> float:
-    operands = sobel.operands(rig.xp, case)
+    operands = spatial_gradient.operands(rig.xp, case)
     call = prepare(rig.xp, operands)
     try:
         result = call().reshape(case.shape("result"))
-        ASSERTS[case.op](result, *operands.arguments, **operands.options, sample=_SAMPLES[case.op])
+        ASSERTS[case.op](result, *operands.arguments, **operands.options, sample=harness.SAMPLES[case.op])
     except AssertionError as failure:
         raise AssertionError(f"{name}: {failure}") from None
     return round(rig.microseconds(call), 2)
@@ -172,8 +109,8 @@ def _time_sobel(name: str, prepare: Callable[..., Callable[[], Array]], case: Ca
 
 def _time_ndimage(case: Case, rig: Rig, result: CaseResult) -> None:
     try:
-        us = _time_sobel("ndimage", sobel.ndimage_call, case, rig)
+        us = _time_sobel("ndimage", spatial_gradient.ndimage_call, case, rig)
     except (AssertionError, ImportError, RuntimeError, MemoryError) as error:
-        result.missing_peers.append(f"ndimage (it failed: {peer_times.cause(error)})")
+        result.missing_peers.append(f"ndimage (it failed: {timing.cause(error)})")
     else:
         result.peers.append(PeerTime("ndimage", "channels_first", us))

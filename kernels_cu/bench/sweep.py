@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from kernels_cu.bench import precompile, run
+from kernels_cu.bench import harness, precompile
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
@@ -42,7 +42,7 @@ def measure(case: Case, layout: str, rig: Rig) -> Iterator[Trial]:
     own, *others = plans(case, layout, rig.device)
     automatic = precompile.plan(replace(case, algorithm="auto"), layout, rig.device).algorithm
     operands = Operands.random(rig.xp, case, layout)
-    check = run.checker(operands)
+    check = harness.checker(operands)
     for plan in (own, *others):
         mark = "" if plan is not own else "auto" if own.algorithm == automatic else "default"
         try:

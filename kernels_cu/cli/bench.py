@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from kernels_cu.bench import overheads, peers, precompile, report, results, run, sweep, workloads
+from kernels_cu.bench import freshness, overheads, peers, precompile, report, results, run, sweep, workloads
 from kernels_cu.bench.rig import GpuRig, Rig
 from kernels_cu.cli import backends, bench_cases
 from kernels_cu.cli.errors import UsageError
@@ -22,7 +22,7 @@ def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(
         prog="python -m kernels_cu bench",
         description="Verify kernels_cu on the GPU, then time it, beside PyTorch if that is installed.",
-        epilog="The exit status is 1 if a result is wrong, and 2 if the benchmark cannot run.",
+        epilog="The exit status is 1 for a wrong result or a stale recording, and 2 if nothing can run.",
         allow_abbrev=False,
     )
     bench_cases.add_flags(result)
@@ -30,10 +30,18 @@ def parser() -> argparse.ArgumentParser:
     add("--layout", choices=workloads.LAYOUTS, help="time both sides in this layout only")
     add("--no-peer", action="store_true", help="do not time PyTorch")
     add("--all-peers", action="store_true", help="time every route in full: many minutes in large_kernel")
+    add(
+        "--recordings",
+        type=Path,
+        default=Path("docs/results"),
+        metavar="FOLDER",
+        help="default: docs/results",
+    )
     add = result.add_mutually_exclusive_group().add_argument
     add("--json", type=Path, metavar="FILE", help="also write the results to FILE, which must not exist")
     add("--json-dir", type=Path, metavar="FOLDER", help="likewise, each suite's to FOLDER/SUITE.json")
     add("--sweep", action="store_true", help="verify and time every tile of the algorithm, and no peer")
+    add("--check-recordings", action="store_true", help="time our side again, and compare with --recordings")
     return result
 
 
@@ -41,6 +49,10 @@ def main(arguments: Sequence[str]) -> int:
     flags = parser().parse_intermixed_args(arguments)
     cases = bench_cases.cases(flags)
     layouts = [flags.layout] if flags.layout else list(workloads.LAYOUTS)
+    if flags.check_recordings and flags.layout:
+        raise UsageError(
+            "--check-recordings takes no --layout: it times each case in its recorded faster one"
+        )
     files = {
         case.suite: flags.json or flags.json_dir / f"{case.suite}.json"
         for case in cases
@@ -48,11 +60,13 @@ def main(arguments: Sequence[str]) -> int:
     }
     for path in files.values():
         _check_new(path)
-    rig, peer = _equipment(with_peer=not (flags.no_peer or flags.sweep))
+    rig, peer = _equipment(with_peer=not (flags.no_peer or flags.sweep or flags.check_recordings))
     _check_plans(cases, layouts, rig)
     if flags.sweep:
         return _sweep(cases, layouts, rig)
-    precompile.fill_cache(cases, layouts, rig.device)
+    if flags.check_recordings:
+        return _check_recordings(cases, flags.recordings, rig)
+    precompile.compile_all(itertools.product(cases, layouts), rig.device)
 
     record = run.begin(rig, peer)
     _keep(record, cases, files, first=True)
@@ -77,19 +91,33 @@ def _sweep(cases: Sequence[workloads.Case], layouts: Sequence[str], rig: Rig) ->
     for case in cases:
         if case.bytes > device.memory_bytes:
             raise UsageError(f"{case.name} is too big: its arrays take {memory.format_bytes(case.bytes)}")
-    kernels = (
-        kernel
-        for case, layout in work
-        for plan in sweep.plans(case, layout, device)
-        for kernel in precompile.kernels_of(case, layout, device, plan)
-    )
-    precompile.compile_kernels(kernels, device)
+    precompile.compile_plans((plan for item in work for plan in sweep.plans(*item, device)), device)
     status = 0
     for case, layout in work:
         trials = list(sweep.measure(case, layout, rig))
         print(sweep.text(case, layout, device, trials), end="\n\n", flush=True)
         status |= any(trial.failure for trial in trials)
         rig.release()
+    return status
+
+
+def _check_recordings(cases: Sequence[workloads.Case], folder: Path, rig: Rig) -> int:
+    suites = {case.suite: [other for other in cases if other.suite == case.suite] for case in cases}
+    try:
+        recorded = {
+            suite: freshness.recorded_times(own, folder / f"{suite}.json", rig.device.name)
+            for suite, own in suites.items()
+        }
+        verdicts = [("course", *freshness.check_course(Path(__file__).parents[1] / "course", rig.device))]
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot check the recordings: {error}") from None
+    pairs = (pair for suite, own in suites.items() for pair in zip(own, recorded[suite]))
+    precompile.compile_all([(case, time.layout) for case, time in pairs if time], rig.device)
+    timed = ((suite, *freshness.check_suite(own, recorded[suite], rig)) for suite, own in suites.items())
+    status = 0
+    for name, is_fresh, line in itertools.chain(verdicts, timed):
+        print(f"{'fresh' if is_fresh else 'STALE'}  {name}: {line}", flush=True)
+        status |= not is_fresh
     return status
 
 

@@ -3,46 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from kernels_cu.bench.studies.ladders import Definition
 from kernels_cu.course import dense, depthwise, large_filter, recorded
 from kernels_cu.course.stage import Stage
-from refconv.arguments import Layout, Shape
-from refconv.problem import ConvProblem
+from refconv.arguments import Shape
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-class Definition(NamedTuple):
-    """A ladder's stages, and the problem that they are timed on."""
-
-    op: str
-    stages: tuple[Stage, ...]
-    x_shape: Shape
-    w_shape: Shape
-    padding: int
-    groups: int
-    dtype: str = "float32"
-    layout: Layout = "channels_first"
-    sweep: tuple[Shape, ...] = ()
-    """More shapes of ``x``, on which the stages are verified and timed too."""
-
-    @property
-    def problem(self) -> ConvProblem:
-        return ConvProblem.from_shapes(
-            self.x_shape, self.w_shape, padding=self.padding, groups=self.groups, layout=self.layout
-        )
-
-    @property
-    def y_shape(self) -> Shape:
-        batch, channels, *size = self.problem.y_shape
-        return (batch, channels, *size) if self.layout == "channels_first" else (batch, *size, channels)
-
-    @property
-    def problems(self) -> list[Definition]:
-        """This ladder at ``x_shape``, and then at each shape of the sweep."""
-        return [self._replace(x_shape=shape, sweep=()) for shape in (self.x_shape, *self.sweep)]
 
 
 _DEPTHWISE = (8, 64, 32, 56, 56), (64, 1, 3, 3, 3), 1, 64

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernels_cu.bench.recording import read_versioned
+from kernels_cu.bench.studies.ladders import FORMAT
 from kernels_cu.plan import roofline
 from refconv.arguments import Shape
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT, VERSION = "refconv-ladders", 1
 SHIPPED = Path(__file__).with_name("ladders.json")
 _WIDEST_LINEAR_RANGE = 50
 """Beyond this ratio of the longest time to the floor, bars would hide the short times."""
@@ -99,7 +98,7 @@ def _work(recording: dict[str, Any], part: dict[str, Any]) -> tuple[str, Shape, 
 
 
 def read(file: Path, ladder: str) -> Recorded:
-    recording = read_versioned(file, FORMAT, VERSION)
+    recording = FORMAT.load(file)
     if ladder not in recording["ladders"]:
         raise ValueError(f"{file} has no times for {ladder}; run python -m kernels_cu.course.record")
     part = recording["ladders"][ladder]
@@ -116,7 +115,7 @@ def read(file: Path, ladder: str) -> Recorded:
 
 
 def read_bottleneck(file: Path = SHIPPED) -> Bottleneck:
-    recording = read_versioned(file, FORMAT, VERSION)
+    recording = FORMAT.load(file)
     if "bottleneck" not in recording:
         raise ValueError(f"{file} has no times for the bottleneck; run python -m kernels_cu.course.record")
     part = recording["bottleneck"]
@@ -128,7 +127,7 @@ def read_bottleneck(file: Path = SHIPPED) -> Bottleneck:
 
 
 def read_hopper(layer: str, file: Path = SHIPPED) -> HopperLayer:
-    recording = read_versioned(file, FORMAT, VERSION)
+    recording = FORMAT.load(file)
     if layer not in recording.get("hopper", {}):
         raise ValueError(
             f"{file} has no times for the Hopper kernel's {layer} layer; "

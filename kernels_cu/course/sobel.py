@@ -6,7 +6,7 @@ forward pass gives ``(N, C, 2, H, W)``, and the backward pass takes a ``dy`` of 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -14,24 +14,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import kernels_cu
-from kernels_cu.bench.recording import read_versioned
-from kernels_cu.bench.rig import GpuRig
-from kernels_cu.course import measuring
+from kernels_cu.bench import harness
+from kernels_cu.bench.studies import sobel_ways
+from kernels_cu.bench.studies.sobel_ways import FORMAT, SOBEL, Passes
 from kernels_cu.course.machine import Machine
-from refconv.arguments import Shape
-from refconv.dtypes import FLOAT32, Array
-from refconv.filters import Filter
-from refconv.testing import assert_conv, assert_grad_input
+from refconv.dtypes import Array
 
-FORMAT, VERSION = "refconv-sobel", 1
 SHIPPED = Path(__file__).with_name("sobel.json")
 SHAPE = (4, 8, 512, 512)
-SOBEL = Filter("sobel", 1, True).weights(FLOAT32)
-"""``(2, 1, 3, 3)``."""
-
-Passes: TypeAlias = tuple[Callable[[], Array], Callable[[Array], Array]]
-Times: TypeAlias = dict[str, dict[str, float]]
-"""Microseconds, by way and then by ``"forward"`` or ``"backward"``."""
+Times: TypeAlias = sobel_ways.Times
 
 
 def per_component(package: Any, xp: Any, x: Array) -> Passes:
@@ -87,37 +78,7 @@ def fused(package: Any, xp: Any, x: Array) -> Passes:
 
 
 WAYS = {way.__name__: way for way in (per_component, reshaped_3d, grouped_3d, fused)}
-
-
-def _operands(xp: Any, shape: Shape) -> tuple[Array, Array]:
-    rng = np.random.default_rng(0)
-    x, dy = (rng.standard_normal(size, np.float32) for size in (shape, (*shape[:2], 2, *shape[2:])))
-    return xp.asarray(x), xp.asarray(dy)
-
-
-def verify(package: Any, xp: Any, shape: Shape) -> None:
-    """Check both passes of each way with the oracle, on sampled elements."""
-    n, channels, *size = shape
-    x, dy = _operands(xp, shape)
-    w, y_shape = xp.asarray(np.tile(SOBEL, (channels, 1, 1, 1))), (n, 2 * channels, *size)
-    options: dict[str, Any] = {"padding": 1, "padding_mode": "replicate", "groups": channels, "sample": 32}
-    for way in WAYS.values():
-        forward, backward = way(package, xp, x)
-        assert_conv(forward().reshape(y_shape), x, w, **options)
-        assert_grad_input(backward(dy), dy.reshape(y_shape), w, shape, **options)
-
-
-def measure(package: Any, xp: Any, microseconds: Callable[[Any], Any], shape: Shape) -> Times:
-    """Time both passes of each way with the clock ``microseconds``."""
-    x, dy = _operands(xp, shape)
-    times = {}
-    for name, way in WAYS.items():
-        forward, backward = way(package, xp, x)
-        times[name] = {
-            "forward": round(microseconds(forward), 1),
-            "backward": round(microseconds(partial(backward, dy)), 1),
-        }
-    return times
+verify, measure = partial(sobel_ways.verify, WAYS), partial(sobel_ways.measure, WAYS)
 
 
 def measure_on_gpu(machine: Machine) -> Times:
@@ -131,20 +92,16 @@ class Recording(NamedTuple):
     microseconds: Times
 
 
-def write(file: Path, recording: Recording, versions: Mapping[str, str]) -> None:
-    contents = measuring.heading(FORMAT, VERSION, recording.gpu, versions)
-    contents.update(x_shape=list(SHAPE), dtype="float32", microseconds=recording.microseconds)
-    measuring.save(file, contents)
-
-
 def read(file: Path = SHIPPED) -> Recording:
-    contents = read_versioned(file, FORMAT, VERSION)
+    contents = FORMAT.load(file)
     return Recording(contents["gpu"], contents["microseconds"])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    file, machine = measuring.file_and_gpu("sobel", __doc__, SHIPPED, arguments)
-    write(file, Recording(repr(machine), measure_on_gpu(machine)), GpuRig().versions())
+    file, rig = harness.start(harness.command_line(__doc__), arguments)
+    verify(kernels_cu, rig.xp, SHAPE)
+    times = measure(kernels_cu, rig.xp, rig.microseconds, SHAPE)
+    FORMAT.write(file, harness.heading(rig) | {"x_shape": SHAPE, "dtype": "float32", "microseconds": times})
     print(file.read_text(encoding="utf-8"))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import re
 from collections.abc import Callable
@@ -17,7 +16,6 @@ from refconv.arguments import Shape
 from refconv.dtypes import Array, DType
 
 _PACKAGE = Path(__file__).parent.parent
-_COMMENTS_AND_SPACE = re.compile(r"//[^\n]*|/\*.*?\*/|\s+", re.DOTALL)
 _BETWEEN_DEFINITIONS = re.compile(r"\n\n(?=\S)(?!#pragma)")
 """A blank line before an unindented one. A ``#pragma`` is unindented inside a function too."""
 _OVERHANG = 256
@@ -71,8 +69,3 @@ def require(name: str, array: Array, dtype: DType, axes: str, shape: Shape | Non
         raise ValueError(f"{name} is a strided view; the stages take contiguous arrays")
     if math.prod(array.shape[2:]) + _OVERHANG >= INT_LIMIT:
         raise ValueError(f"{name} has shape {array.shape}, too large for the stages' 32-bit indices")
-
-
-def fingerprint(source: str) -> str:
-    """A hash that ignores comments and white space."""
-    return hashlib.sha256(_COMMENTS_AND_SPACE.sub("", source).encode()).hexdigest()[:16]

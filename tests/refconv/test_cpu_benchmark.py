@@ -3,11 +3,11 @@
 import pytest
 
 import refconv
+from kernels_cu.bench.studies import cpu_benchmark as bench
 from tests.kernels_cu.bench import pages
 from tests.libraries import ROOT
 
 SAMPLE = ROOT / "tests/data/cpu-bench-v1.json"
-bench = pages.module("cpu_benchmark")
 SMALL = bench.Workload((1, 2, 6, 6), (2, 1, 3, 3), scaled=True)
 
 
@@ -21,7 +21,7 @@ def test_version_1_becomes_a_page_with_its_wins_and_losses(tmp_path):
 
 def test_the_recorded_files_open():
     for path in (ROOT / "docs/results/cpu").glob("*.json"):
-        assert "ratio" in bench.markdown(bench.FORMAT.load(path))
+        assert "ratio" in pages.module("cpu_benchmark").text(bench.FORMAT.load(path))
 
 
 @pytest.mark.parametrize(

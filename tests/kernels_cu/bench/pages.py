@@ -1,4 +1,4 @@
-"""The modules of ``docs/scripts`` and ``docs/_ext``, imported as the scripts and Sphinx import them."""
+"""The modules of ``docs/_ext``, imported as Sphinx imports them."""
 
 import importlib
 import shutil
@@ -8,11 +8,11 @@ import pytest
 
 from tests.libraries import ROOT
 
-sys.path += [str(ROOT / "docs/scripts"), str(ROOT / "docs/_ext")]
+sys.path.append(str(ROOT / "docs/_ext"))
 
 
 def module(name):
-    return importlib.import_module(name)
+    return importlib.import_module(f"sections.{name}")
 
 
 def add_sample(name, file):
@@ -24,5 +24,5 @@ def add_sample(name, file):
 def section(name, docs):
     """A section of the performance page, made from the recordings under ``docs``."""
     pytest.importorskip("matplotlib")
-    module("performance_page").generate(docs)
+    importlib.import_module("performance_page").generate(docs)
     return (docs / f"_generated/{name}.md").read_text("utf-8")

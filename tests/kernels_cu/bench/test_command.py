@@ -6,7 +6,8 @@ import pytest
 import kernels_cu
 from kernels_cu import cli
 from kernels_cu.algorithms.toeplitz import launches as toeplitz
-from kernels_cu.bench import overheads, peer_times, peers, precompile, report, results, run, workloads
+from kernels_cu.bench import harness, overheads, peers, precompile, report, results, run, workloads
+from kernels_cu.bench.peers import timing
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.cli import bench
 from kernels_cu.plan.task import FusedSchedule
@@ -89,7 +90,7 @@ def test_one_lost_term_of_a_long_sum_is_found(monkeypatch):
     right = kernels_cu.conv_grad_weight
     monkeypatch.setattr(kernels_cu, "conv_grad_weight", lambda *args, **options: right(*args, **options) - 1)
     assert "dw is wrong" in run.measure(case, LAYOUTS[:1], HostRig(), None).failure
-    monkeypatch.setattr(run, "verify_exactly", lambda *_: None)
+    monkeypatch.setattr(harness, "verify_exactly", lambda *_: None)
     assert run.measure(case, LAYOUTS[:1], HostRig(), None).failure is None, "normal data alone misses it"
 
 
@@ -133,7 +134,7 @@ def test_native_is_timed_on_dense_problems_only_where_it_may_win(
     case = Case("", "", "forward", dtype, (1, 4, 5), (4, 4 // groups, 3), {"groups": groups}, precision)
     for all_peers in (False, True):
         result = run.measure(case, LAYOUTS, HostRig(), None)
-        peer_times.add(result, case, LAYOUTS, HostRig(), torch_peer, (), all_peers)
+        timing.add(result, case, LAYOUTS, HostRig(), torch_peer, (), all_peers)
         assert ("native" in [time.route for time in result.peers]) == (native or all_peers)
         assert bool(result.untimed_peers) != (native or all_peers)
 
@@ -228,6 +229,31 @@ def test_a_sweep_finds_a_tile_that_stores_nothing(command, monkeypatch, capsys):
 def test_a_bad_problem_is_explained(command, arguments, message, capsys):
     assert command(HostRig(), *arguments.split()) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("now", "status"), [(10.2, 0), (9.8, 0), (10.4, 1), (9.6, 1)])
+def test_a_recording_is_fresh_within_three_percent(command, monkeypatch, tmp_path, capsys, now, status):
+    monkeypatch.setattr("kernels_cu.bench.freshness.check_course", lambda *_: (True, ""))
+    assert command(HostRig([50, 10]), "--pass", "forward", "--json-dir", tmp_path) == 0
+    check = "--check-recordings", "--recordings", tmp_path
+    assert command(HostRig([now, KeyboardInterrupt()]), *check, "--pass", "forward") == status
+    line = capsys.readouterr().out.splitlines()[-1]
+    assert line.startswith(f"{('fresh', 'STALE')[status]}  small: {now / 10:.3f}x")
+    assert line.endswith("forward, channels_last")
+
+
+def test_the_check_says_what_it_cannot_compare(command, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("kernels_cu.bench.freshness.check_course", lambda *_: (True, ""))
+    check = "--check-recordings", "--recordings", tmp_path
+    assert command(HostRig(), *check) == 2
+    assert "small.json" in capsys.readouterr().err
+    assert command(HostRig(), "--pass", "forward", "--json-dir", tmp_path) == 0
+    assert command(HostRig(), *check, "--pass", "forward") == 0
+    assert command(HostRig(), *check) == 1
+    assert "STALE  small: clip float32 (full) grad_input is not recorded" in capsys.readouterr().out
+    assert command(HostRig(name="another"), *check) == 2
+    assert "cannot be checked on another" in capsys.readouterr().err
+    assert command(HostRig(), *check, "--layout", "channels_last") == 2
 
 
 def test_floors_need_a_known_gpu():

@@ -1,9 +1,10 @@
-"""The two scripts that split im2col's time, on tiny problems, and the sections that they make."""
+"""The two studies that split im2col's time, on tiny problems, and the sections that they make."""
 
 import numpy as np
 import pytest
 
 import kernels_cu
+from kernels_cu.bench.studies import dense_algorithms, numpy_im2col
 from kernels_cu.bench.workloads import Case
 from kernels_cu.dispatch import planner as dispatch
 from refconv.algorithms import im2col
@@ -17,15 +18,14 @@ def tiny(op, dtype):
     return Case("small", "tiny", op, dtype, (2, 8, 5, 6), (8, 8, 3, 3), {"padding": 1})
 
 
-def test_a_run_times_each_algorithm_and_both_parts_of_im2col(tmp_path):
+def test_a_run_times_each_algorithm_and_both_parts_of_im2col():
     case = tiny("forward", "float16")
     names = dispatch.applicable(case.op, case.problem, np.dtype(case.dtype), HostRig().device)
     # Each algorithm gets one call, and then a full timing unless that was long.
     clocks = {"direct": [30_000], "im2col": [1, 50, 10, 30]}
     rig = HostRig([time for name in names for time in clocks.get(name, [1, 20])])
     with kernels_cu.emulate():
-        on_gpu.record([case], rig, tmp_path / "run.json")
-    recording = on_gpu.FORMAT.load(tmp_path / "run.json")
+        recording = {"cases": [dense_algorithms.measure(case, rig)]}
     table = on_gpu.side_by_side(recording)
     cells = dict(zip(table.header, table.rows[0], strict=True))
     assert [cells[f"{name} us"] for name in ("direct", "im2col", "implicit_gemm")] == [
@@ -54,7 +54,7 @@ def test_numpy_time_goes_to_the_part_that_spends_it(monkeypatch):
 
     monkeypatch.setattr(im2col, "im2col", slow_gather)
     monkeypatch.setattr("time.perf_counter_ns", lambda: clock[0])
-    case = in_numpy.measure(tiny("grad_weight", "float64"), rounds=2)
+    case = numpy_im2col.measure(tiny("grad_weight", "float64"), rounds=2)
     assert (case["copy_us"], case["gemm_us"]) == (5, 0)
 
 
@@ -68,4 +68,4 @@ def test_numpy_time_goes_to_the_part_that_spends_it(monkeypatch):
 )
 def test_a_version_1_file_makes_the_page(script, sample, cell, tmp_path):
     pages.add_sample(f"{sample}-v1.json", tmp_path / script.RECORDED)
-    assert cell in pages.section(script.__name__, tmp_path)
+    assert cell in pages.section(script.__name__.removeprefix("sections."), tmp_path)

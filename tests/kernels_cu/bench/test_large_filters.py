@@ -4,11 +4,10 @@ import pytest
 
 import kernels_cu
 from kernels_cu.bench import peers, report, results, run
+from kernels_cu.bench.studies import large_filters as study
 from kernels_cu.bench.workloads import Case
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
-
-script = pages.module("large_filters")
 
 
 def measured(torch, times, *variants):
@@ -53,22 +52,21 @@ def test_widths_are_compared_per_pixel(torch):
 
 
 def test_the_sweeps_keep_the_number_of_pixels():
-    cases = script.all_cases()
+    cases = study.all_cases()
     assert {31, 200, 256} < {case.x_shape[-1] for case in cases if case.suite == "width"}
     assert all(24e6 < case.flops / 2 / case.w_shape[-1] ** 2 < 28e6 for case in cases)
 
 
-def test_a_run_times_each_series(torch, tmp_path):
-    forward = script.passes("filter", (2, 2, 5, 10), 3)[:1]
+def test_a_run_times_each_series(torch):
+    forward = study.passes("filter", (2, 2, 5, 10), 3)[0]
     with kernels_cu.emulate():
-        script.record(forward, HostRig([1, 2, 3, 4, 5]), peers.Torch(torch), tmp_path / "run.json")
-    (case,) = script.FORMAT.load(tmp_path / "run.json")["cases"]
+        case = study.measure(forward, HostRig([1, 2, 3, 4, 5]), peers.Torch(torch))
     assert case["us"] == {"auto": 1, "sliding_window": 2, "toeplitz": 3}
     assert case["peer_us"] == {"fft": 4, "native": 5}
 
 
 def test_a_version_1_file_makes_the_page(tmp_path):
-    pages.add_sample("large-filters-v1.json", tmp_path / script.RECORDED)
+    pages.add_sample("large-filters-v1.json", tmp_path / pages.module("large_filters").RECORDED)
     assert "| forward | 3 | 50,000.00 |" in pages.section("large_filters", tmp_path)
     assert {path.stem for path in tmp_path.glob("_generated/*.svg")} == {
         "large_filters-width",

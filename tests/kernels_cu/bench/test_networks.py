@@ -1,16 +1,16 @@
-"""The script that times whole networks, on tiny ones and the CPU, and the section that it makes."""
+"""The study that times whole networks, on tiny ones and the CPU, and the section that it makes."""
 
 import numpy as np
 import pytest
 
 import refconv
-from kernels_cu.bench import resnet18
+from kernels_cu.bench import precompile, resnet18
+from kernels_cu.bench.studies import blocks, network_trials, networks
 from kernels_cu.runtime.backend import Device
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 
-networks = pages.module("networks")
-blocks, network_trials = pages.module("support.blocks"), pages.module("support.network_trials")
+section = pages.module("networks")
 BLOCKS = [blocks.x3d((2, 4, 3, 6, 6), 9), blocks.replknet((2, 4, 10, 10), 7)]
 
 
@@ -41,8 +41,8 @@ def test_every_route_is_verified_and_timed(torch, tmp_path):
     networks.record(torch, [trial for group in groups for trial in group], rig, tmp_path / "run.json")
     recording = networks.FORMAT.load(tmp_path / "run.json")
     assert [case["failure"] for case in recording["cases"]] == [None] * 13
-    assert [row[4] for row in networks.summary(recording).rows] == ["2.00x", "0.50x", "3.00x", "5.00x"]
-    assert [row[-1] for row in networks.logits(recording).rows] == ["2 of 2"] * 3
+    assert [row[4] for row in section.summary(recording).rows] == ["2.00x", "0.50x", "3.00x", "5.00x"]
+    assert [row[-1] for row in section.logits(recording).rows] == ["2 of 2"] * 3
 
 
 @pytest.mark.parametrize("factor", [1.2, np.nan])
@@ -54,14 +54,18 @@ def test_a_wrong_gradient_gets_no_time_and_no_ratio(torch, tmp_path, factor):
     recording = networks.FORMAT.load(tmp_path / "run.json")
     assert "result 7" in recording["cases"][0]["failure"]
     assert "device_us" not in recording["cases"][0]
-    assert not networks.summary(recording).rows
-    assert networks.every_route(recording).rows[0][5].startswith("failed")
+    assert not section.summary(recording).rows
+    assert section.every_route(recording).rows[0][5].startswith("failed")
 
 
 def test_the_kernels_are_known_ahead():
     device, inferences = Device("H100", "sm_90", 132, 2**36), [((1, 32, 32, 3), "float16")]
-    names = {kernel.name for kernel in network_trials.kernels(narrow_resnet18(), inferences, BLOCKS, device)}
-    assert {"implicit_gemm_forward", "sliding_window_grad_weight", "activation_gradient"} <= names
+    work = network_trials.layers(narrow_resnet18(), inferences, BLOCKS)
+    assert len(work) == 21 + 2 * 3 * 3 * 2
+    names = {
+        launch.kernel.name for item in work for launch in precompile.plan(*item, device).schedule.launches
+    }
+    assert {"implicit_gemm_forward", "sliding_window_grad_weight"} <= names
 
 
 def test_pooling_refuses_odd_sizes():
@@ -70,7 +74,7 @@ def test_pooling_refuses_odd_sizes():
 
 
 def test_a_version_1_file_makes_the_page(tmp_path):
-    pages.add_sample("networks-v1.json", tmp_path / networks.RECORDED)
+    pages.add_sample("networks-v1.json", tmp_path / section.RECORDED)
     page = pages.section("networks", tmp_path)
     assert "| 10 | 20 | 2.00x | 100 | 50 | 0.50x |" in page
     assert "| 1.0e-02 | 1 of 1 |" in page

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from kernels_cu.bench import fft, peers
+from kernels_cu.bench import peers
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
+from kernels_cu.bench.peers import fft
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from refconv.call import PASSES
 from tests.libraries import has_gpu

@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.bench import peers, workloads
+from kernels_cu.bench import harness, peers, precompile, workloads
+from kernels_cu.bench.studies import random_depthwise as study
 from kernels_cu.dispatch import planner as dispatch
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig, small
 from tests.libraries import ROOT
 
-script = pages.module("random_depthwise")
+section = pages.module("random_depthwise")
 
 
 def test_the_problems_are_seeded_new_and_varied():
-    drawn = script.problems()
-    assert drawn == script.problems()
+    drawn = study.problems()
+    assert drawn == study.problems()
     shapes = {case.x_shape for case, _ in drawn}
     assert len(shapes) == 100
     assert not shapes & {case.x_shape for case in workloads.all_cases()}
@@ -25,17 +26,18 @@ def test_the_problems_are_seeded_new_and_varied():
 
 def test_each_algorithm_that_applies_is_a_variant():
     case, device = small(), HostRig().device
-    names = [variant.algorithm for variant in script.survey.variants(case, device)]
+    names = [variant.algorithm for variant in harness.variants(case, device)]
     assert names == ["auto", *dispatch.applicable(case.op, case.problem, np.dtype(case.dtype), device)]
 
 
 def test_from_a_run_to_the_page(torch, tmp_path, monkeypatch):
     # Each further algorithm would be three more kernels to compile.
     monkeypatch.setattr(dispatch, "applicable", lambda *_: ["direct", "sliding_window"])
-    file = tmp_path / script.RECORDED
+    monkeypatch.setattr(precompile, "compile_kernels", lambda kernels, device: list(kernels))
+    file = tmp_path / section.RECORDED
     file.parent.mkdir(parents=True)
     with kernels_cu.emulate():
-        script.record(script.problems(1, (100, 1000)), HostRig([15]), peers.Torch(torch), file)
+        study.record(study.problems(1, (100, 1000)), HostRig([15]), peers.Torch(torch), file)
     page = pages.section("random", tmp_path)
     assert "**1.50x**" in page
     assert "| all | 3 | 0.67x |" in page
@@ -43,10 +45,10 @@ def test_from_a_run_to_the_page(torch, tmp_path, monkeypatch):
 
     file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(ValueError, match="version"):
-        script.FORMAT.load(file)
+        study.FORMAT.load(file)
 
 
 def test_a_version_1_file_opens():
-    recording = script.FORMAT.load(ROOT / "tests/data/random-depthwise-v1.json")
+    recording = study.FORMAT.load(ROOT / "tests/data/random-depthwise-v1.json")
     assert (recording["gpu"], len(recording["cases"])) == ("NVIDIA H100 80GB HBM3", 6)
-    assert "| all | 6 |" in script.summary(recording)
+    assert "| all | 6 |" in section.text(recording)

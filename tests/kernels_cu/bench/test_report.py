@@ -62,7 +62,7 @@ def test_the_roofline_shows_what_is_recorded(tmp_path):
     pytest.importorskip("matplotlib")
     record = made_up("pointwise_fused/bottleneck_64to256_56x56", cudnn_fused=200)
     (case,) = record.cases
-    lines = pages.module("roofline_plot").figure(record.cases, record.rates, record.gpu).axes[0].lines
+    lines = pages.module("roofline").figure(record.cases, record.rates, record.gpu).axes[0].lines
     drawn = {line.get_label(): tuple(line.get_xydata()[0]) for line in lines}
     assert drawn["ours"] == pytest.approx((case.flops / case.bytes, case.flops / 100e6))
     assert drawn["the peer"][1] == pytest.approx(drawn["ours"][1] / 2)

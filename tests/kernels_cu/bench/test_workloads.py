@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.bench import fft, precompile, workloads
+from kernels_cu.bench import precompile, workloads
 from kernels_cu.bench.operands import Operands
+from kernels_cu.bench.peers import fft
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.runtime import context, nvrtc
 from refconv.call import PASSES
@@ -105,7 +106,7 @@ def test_resnet50_has_the_published_size():
 def test_compiling_ahead_fills_the_cache(monkeypatch, tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc")
     monkeypatch.setenv("REFCONV_CACHE_DIR", str(tmp_path))
-    precompile.fill_cache([small()], LAYOUTS[:1], H100)
+    precompile.compile_all([(small(), LAYOUTS[0])], H100)
     monkeypatch.setattr(nvrtc, "_build", None)
     (launch,) = precompile.plan(small(), LAYOUTS[0], H100).schedule.launches
     assert nvrtc.compile_kernel(launch.kernel, H100.arch).image.startswith(b"\x7fELF")

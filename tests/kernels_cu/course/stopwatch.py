@@ -1,12 +1,17 @@
-"""A machine whose clock needs no GPU."""
+"""A rig on the GPU or the emulator, whose clock needs no GPU."""
 
 from kernels_cu.course import Machine
 
 
-class Stopwatch(Machine):
+class Stopwatch:
     """Says that the n-th call took n microseconds."""
 
-    calls = 0
+    def __init__(self):
+        machine = Machine()
+        self.xp, self.device, self.calls = machine.array_module, machine.device, 0
+
+    def versions(self):
+        return {}
 
     def microseconds(self, function):
         function()

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kernels_cu.course import bottleneck, record, recorded
-from kernels_cu.course.stage import fingerprint
+from kernels_cu.bench.studies import ladders
+from kernels_cu.course import bottleneck, recorded
 from tests.kernels_cu.course.stopwatch import Stopwatch
 from tests.libraries import ROOT
 
-SMALL = replace(bottleneck.CASE, x_shape=(2, 64, 3, 5))
+SMALL = bottleneck.LAYER._replace(case=replace(bottleneck.LAYER.case, x_shape=(2, 64, 3, 5)))
 
 
 def test_the_steps_make_the_epilogue(checked_cuda):
@@ -36,7 +36,7 @@ def test_the_steps_refuse_arrays_that_they_would_misread(cuda, filters, biases, 
 
 @pytest.mark.slow
 def test_every_way_is_recorded(cuda, tmp_path):
-    (file := tmp_path / "times.json").write_text(json.dumps(record.record(Stopwatch(), {}, {}, SMALL)))
+    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(Stopwatch(), {}, SMALL)))
     times = recorded.read_bottleneck(file)
     assert (times.x_shape, times.flops) == ((2, 3, 5, 64), 2 * 30 * 256 * 64)
     assert (times.fused, times.unfused) == (1, 2)
@@ -46,23 +46,16 @@ def test_every_way_is_recorded(cuda, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_wrong_way_is_not_timed(cuda, monkeypatch):
-    monkeypatch.setattr(bottleneck, "epilogue_steps", lambda *arrays: {})
+def test_a_wrong_way_is_not_timed(cuda):
     stopwatch = Stopwatch()
     with pytest.raises(AssertionError, match="unfused kernels disagree"):
-        record.record(stopwatch, {}, {}, SMALL)
+        ladders.record(stopwatch, {}, SMALL._replace(epilogue_steps=lambda *arrays: {}))
     assert stopwatch.calls == 0
 
 
 def test_a_file_without_the_layer_says_how_to_record_it():
     with pytest.raises(ValueError, match="no times for the bottleneck"):
         recorded.read_bottleneck(ROOT / "tests/data/ladders-v1.json")
-
-
-def test_the_recording_is_of_the_present_source():
-    assert recorded.read_bottleneck().source_hash == fingerprint(bottleneck.SOURCE.read_text("utf-8")), (
-        "it has changed: on a GPU, run python -m kernels_cu.course.record kernels_cu/course/ladders.json"
-    )
 
 
 def test_the_recording_shows_that_fusion_saves_more_than_any_tile():

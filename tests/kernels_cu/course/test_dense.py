@@ -8,7 +8,8 @@ import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu.course import Ladder, record, recorded
+from kernels_cu.bench.studies import ladders
+from kernels_cu.course import Ladder, recorded
 from kernels_cu.course.ladders import LADDERS
 from refconv.testing import check
 from tests.kernels_cu.course.stopwatch import Stopwatch
@@ -88,9 +89,7 @@ def test_an_excerpt_is_whole_definitions():
 @pytest.mark.slow
 def test_the_ladder_is_recorded_with_its_flops(checked_cuda, tmp_path):
     ladder = LADDERS["dense_forward"]._replace(x_shape=(2, 3, 5, 8), w_shape=(16, 3, 3, 8))
-    (file := tmp_path / "times.json").write_text(
-        json.dumps(record.record(Stopwatch(), {}, {"dense": ladder}))
-    )
+    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(Stopwatch(), {"dense": ladder})))
     times = recorded.read(file, "dense")
     assert times.microseconds == {name: place + 1 for place, name in enumerate(LADDER)}
     assert times.flops == 2 * 30 * 16 * 72

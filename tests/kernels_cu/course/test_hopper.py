@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 
 from kernels_cu.bench import precompile, sweep
-from kernels_cu.course import hopper, record, recorded
-from kernels_cu.course.hopper import H100, LAYERS, LAYOUT, launch_of
+from kernels_cu.bench.studies import dense_layers, ladders
+from kernels_cu.bench.studies.dense_layers import LAYERS, LAYOUT, hopper_variants, launch_of
+from kernels_cu.course import hopper, recorded
+from kernels_cu.course.hopper import H100
 from kernels_cu.course.ladders import LADDERS
 from kernels_cu.plan.task import FusedSchedule
 from tests.kernels_cu.course.stopwatch import Stopwatch
@@ -20,7 +22,7 @@ every_layer = pytest.mark.parametrize("name", LAYERS)
 
 @every_layer
 def test_each_variant_makes_its_one_change(name):
-    variants = hopper.variants(LAYERS[name], H100)
+    variants = hopper_variants(LAYERS[name], H100)
     assert {launch_of(plan).kernel.filename for plan in variants.pop("mma_sync")} == {"implicit_gemm.cu"}
     shallow, deep, persistent, chosen = launches = [launch_of(plan) for (plan,) in variants.values()]
     assert {launch.kernel.filename for launch in launches} == {"hopper_gemm.cu"}
@@ -42,8 +44,10 @@ def test_the_lesson_plans_the_dense_ladders_layer_as_the_library_does():
 @pytest.mark.parametrize(("arch", "has_wgmma"), [("sm_80", False), ("sm_90", True), ("sm_120", False)])
 def test_only_hopper_records_the_variants(arch, has_wgmma):
     device = H100._replace(arch=arch)
-    assert bool(hopper.layers_for(device)) == has_wgmma
-    assert ("hopper_gemm.cu" in {kernel.filename for kernel in record.kernels(device)}) == has_wgmma
+    assert bool(dense_layers.hopper_layers(device)) == has_wgmma
+    assert (
+        "hopper_gemm.cu" in {launch_of(plan).kernel.filename for plan in dense_layers.all_plans(device)}
+    ) == has_wgmma
 
 
 @pytest.mark.slow
@@ -51,7 +55,7 @@ def test_the_variant_that_the_library_lacks_compiles():
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
     from kernels_cu.runtime import nvrtc
 
-    (plan,) = hopper.variants(LAYERS["3x3"], H100)["wgmma_tma"]
+    (plan,) = hopper_variants(LAYERS["3x3"], H100)["wgmma_tma"]
     assert nvrtc.compile_kernel(launch_of(plan).kernel, H100.arch).image.startswith(b"\x7fELF")
 
 
@@ -59,8 +63,10 @@ def test_the_variant_that_the_library_lacks_compiles():
 def test_a_variant_is_recorded_in_its_fastest_plan(cuda, monkeypatch, tmp_path):
     stopwatch = Stopwatch()
     plans = sweep.plans(SMALL["small"], LAYOUT, stopwatch.device)
-    monkeypatch.setattr(hopper, "variants", lambda case, device: {"two": plans[:2], "one": plans[1:2]})
-    (file := tmp_path / "times.json").write_text(json.dumps(record.record(stopwatch, {}, {}, None, SMALL)))
+    monkeypatch.setattr(
+        dense_layers, "hopper_variants", lambda case, device: {"two": plans[:2], "one": plans[1:2]}
+    )
+    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(stopwatch, {}, None, SMALL)))
     times = recorded.read_hopper("small", file)
     assert (times.x_shape, times.flops) == ((2, 3, 5, 64), 2 * 30 * 256 * 64)
     assert times.variants == [
@@ -73,9 +79,11 @@ def test_a_variant_is_recorded_in_its_fastest_plan(cuda, monkeypatch, tmp_path):
 def test_a_variant_that_stores_nothing_is_not_timed(cuda, monkeypatch):
     stopwatch = Stopwatch()
     plan = precompile.plan(SMALL["small"], LAYOUT, stopwatch.device)
-    monkeypatch.setattr(hopper, "variants", lambda case, device: {"idle": [replace(plan, schedule=IDLE)]})
+    monkeypatch.setattr(
+        dense_layers, "hopper_variants", lambda case, device: {"idle": [replace(plan, schedule=IDLE)]}
+    )
     with pytest.raises(AssertionError, match="idle disagrees"):
-        record.record(stopwatch, {}, {}, None, SMALL)
+        ladders.record(stopwatch, {}, None, SMALL)
     assert stopwatch.calls == 0
 
 
@@ -99,10 +107,6 @@ def test_a_file_without_the_variants_says_how_to_record_them():
 
 
 @every_layer
-def test_the_recording_is_of_the_present_variants(name):
-    """The first and the last are the library's own, which may be tuned without a new recording."""
-    present, times = hopper.variants(LAYERS[name], H100), recorded.read_hopper(name)
-    assert [variant.name for variant in times.variants] == list(present)
-    for variant in times.variants[1:-1]:
-        assert variant.tile == present[variant.name][0].schedule.tile
+def test_no_recorded_variant_beats_the_floor(name):
+    times = recorded.read_hopper(name)
     assert all(variant.microseconds > times.floor for variant in times.variants)

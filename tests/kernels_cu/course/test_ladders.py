@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.course import Ladder, record, recorded, sobel
+from kernels_cu.bench.harness import fingerprint
+from kernels_cu.bench.studies import ladders
+from kernels_cu.course import Ladder, recorded
 from kernels_cu.course.ladders import LADDERS, Definition
-from kernels_cu.course.stage import Stage, compiled, fingerprint
+from kernels_cu.course.stage import Stage, compiled
 from refconv.testing import check
 from tests.kernels_cu.course.stopwatch import Stopwatch
-from tests.libraries import ROOT, has_gpu
+from tests.libraries import ROOT
 
 STAGES = [
     pytest.param(ladder, stage, id=f"{name}-{stage.name}")
@@ -60,7 +62,7 @@ def test_a_stage_compiles_for_the_oldest_gpu(ladder, stage):
 
 @pytest.mark.slow
 def test_recording_runs_every_stage_checked_on_partial_tiles(checked_cuda, tmp_path):
-    (file := tmp_path / "times.json").write_text(json.dumps(record.record(Stopwatch(), {}, SMALL)))
+    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(Stopwatch(), SMALL)))
     recording = json.loads(file.read_text())
     stages = [stage for ladder in recording["ladders"].values() for stage in ladder["stages"]]
     assert [stage["name"] for stage in stages] == [case.values[1].name for case in DEPTHWISE_STAGES]
@@ -81,7 +83,7 @@ def test_a_wrong_stage_is_not_timed(cuda):
     ladder, stopwatch = SMALL["depthwise_forward"], Stopwatch()
     idle = Stage("idle", "", lambda stage, x, w: x)
     with pytest.raises(AssertionError, match="idle disagrees"):
-        record.record(stopwatch, {}, {"broken": ladder._replace(stages=(idle, *ladder.stages))})
+        ladders.record(stopwatch, {"broken": ladder._replace(stages=(idle, *ladder.stages))})
     assert stopwatch.calls == 0
 
 
@@ -90,30 +92,8 @@ def test_a_stage_that_is_wrong_only_in_the_sweep_is_not_timed(cuda):
     right = ladder.stages[1]
     lazy = Stage("lazy", "", lambda stage, x, w: right(x, w) if len(x) == 1 else x)
     with pytest.raises(AssertionError, match="lazy disagrees"):
-        record.record(stopwatch, {}, {"broken": ladder._replace(stages=(lazy, right))})
+        ladders.record(stopwatch, {"broken": ladder._replace(stages=(lazy, right))})
     assert stopwatch.calls == 0
-
-
-@pytest.mark.parametrize("recorder", [record, sobel], ids=["record", "sobel"])
-def test_a_recorder_refuses_before_it_starts(recorder, tmp_path, capsys):
-    refusals = {tmp_path / "missing" / "times.json": "there is no folder"}
-    if not has_gpu():
-        refusals[tmp_path / "times.json"] = "finds no GPU"
-    for file, reason in refusals.items():
-        with pytest.raises(SystemExit):
-            recorder.main([str(file)])
-        assert reason in capsys.readouterr().err
-        assert not file.exists()
-
-
-@pytest.mark.parametrize("name", LADDERS)
-def test_the_recording_is_of_the_present_sources(name):
-    present = {
-        stage.name: fingerprint(stage.source) for stage in Ladder(name).values() if stage.name != "library"
-    }
-    assert recorded.read(recorded.SHIPPED, name).source_hashes == present, (
-        "a stage has changed: on a GPU, run python -m kernels_cu.course.record kernels_cu/course/ladders.json"
-    )
 
 
 def test_only_a_change_of_code_changes_the_hash():

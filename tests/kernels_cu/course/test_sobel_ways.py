@@ -15,7 +15,7 @@ def test_every_way_is_verified_and_recorded(package, tmp_path):
     with kernels_cu.emulate():
         sobel.verify(package, np, (2, 3, 9, 12))
         times = sobel.measure(package, np, lambda call: 1.0, (2, 3, 9, 12))
-    sobel.write(file, sobel.Recording("none", times), {})
+    sobel.FORMAT.write(file, {"gpu": "none", "microseconds": times})
     assert sobel.read(file) == ("none", {name: {"forward": 1, "backward": 1} for name in sobel.WAYS})
 
     file.write_text(file.read_text().replace('"version": 1', '"version": 2'))

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernels_cu.bench.operands import Operands
-from kernels_cu.bench.peers import Torch
+from kernels_cu.bench.peers.pytorch import Torch
 from kernels_cu.bench.results import CaseResult, PeerTime
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.workloads import LARGE_KERNEL, LAYOUTS, Case

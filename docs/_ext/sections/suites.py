@@ -13,8 +13,8 @@ from kernels_cu.bench.results import CaseResult
 
 _MARKERS = {"forward": "o", "grad_input": "s", "grad_weight": "^"}
 _LEGEND = """\
-*First* and *last* are the layouts, channels-first and channels-last. *Both first* and *both last* are mean
-ratios with both sides held to that layout. *Over floor* is the mean of our time over the floor. *Extra / x*
+*First* and *last* are the layouts, channels-first and channels-last. The columns headed *both* are mean
+ratios with both sides held to one layout. *Over floor* is the mean of our time over the floor. *Extra / x*
 is the most extra memory as a share of x, over the problems whose x has at least 10 MB. Like a case's *extra*,
 it is for our faster layout, which the ratio uses. *Other layout* is the same for the slower one."""
 

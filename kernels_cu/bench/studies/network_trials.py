@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cu.bench import network_peers, resnet18
-from kernels_cu.bench.backends import Dry
-from kernels_cu.bench.workloads import LAYOUTS
-from kernels_cu.engine.cuda_engine import CudaEngine
-from kernels_cu.runtime.backend import Device
-from kernels_cu.runtime.kernel import Kernel
-from refconv import core
+from kernels_cu.bench import resnet18
+from kernels_cu.bench.peers import networks
+from kernels_cu.bench.studies import blocks
+from kernels_cu.bench.studies.blocks import Block
+from kernels_cu.bench.workloads import LAYOUTS, Case
 from refconv.arguments import Shape
-from refconv.call import Options
+from refconv.call import PASSES
 from refconv.dtypes import Array
-from support import blocks
-from support.blocks import Block
 
 OURS, PEER = "kernels_cu", "PyTorch"
 
@@ -87,14 +84,14 @@ class Trials:
         torch, last = self.torch, "channels_last"
         published = {name: self._tensor(array) for name, array in checkpoint.items() if array.ndim}
         exact_x = self._tensor(images, last).contiguous()
-        truth = self._without_cudnn(partial(network_peers.published_resnet18, torch, published, exact_x))
+        truth = self._without_cudnn(partial(networks.published_resnet18, torch, published, exact_x))
         trial = partial(Trial, "ResNet-18", tuple(exact_x.shape), dtype, truth=[truth], limit=_LIMITS[dtype])
 
         layers, x = resnet18.fold(self.xp, checkpoint, dtype), self.xp.asarray(images.astype(dtype))
         yield trial(OURS, last, lambda: [resnet18.logits(self.package, self.xp, layers, x)])
         if dtype == "float16":
             theirs = {name: (self._tensor(w, last), self._tensor(bias)) for name, (w, bias) in layers.items()}
-            run = partial(network_peers.folded_resnet18, torch, theirs, self._tensor(x, last))
+            run = partial(networks.folded_resnet18, torch, theirs, self._tensor(x, last))
             yield trial(PEER, last, lambda: [run(fused=False)])
             if exact_x.is_cuda:
                 yield trial(PEER, "cudnn_fused", lambda: [run(fused=True)])
@@ -129,31 +126,37 @@ class Trials:
             yield trial(PEER, route, peer_step(views, by_fft=route == "fft"), truth)
 
 
-def kernels(
-    checkpoint: Mapping[str, Array],
-    inferences: Sequence[tuple[Shape, str]],
-    trained: Sequence[Block],
-    device: Device,
-) -> list[Kernel]:
-    """What our trials launch, found without running them. An inference is x's shape and dtype."""
-    backend = Dry(device)
-    engine = CudaEngine(backend)  # type: ignore[arg-type]
+def layers(
+    checkpoint: Mapping[str, Array], inferences: Sequence[tuple[Shape, str]], trained: Sequence[Block]
+) -> list[tuple[Case, str]]:
+    """Our trials' convolutions with their layouts, to compile ahead. An inference is x's shape and dtype."""
+    found = []
 
-    def dry(function: Callable[..., Any], x: Array, w: Array, bias: Array, **options: Any) -> Any:
-        return function(engine, "forward", x, w, bias, options.pop("residual", None), Options(**options))
+    def conv(x: Array, w: Array, bias: Array, layout: str, **options: Any) -> Array:
+        residual, activation = options.pop("residual", None), options.pop("activation", None)
+        epilogue = tuple(filter(None, ("bias", "" if residual is None else "residual", activation)))
+        x_shape, w_shape = (np.moveaxis(array, -1, 1).shape for array in (x, w))
+        case = Case("", "", "forward", x.dtype.name, x_shape, w_shape, options, epilogue=epilogue)
+        found.append((case, layout))
+        return np.empty(case.shape("result", layout), x.dtype)
 
-    package = SimpleNamespace(conv=partial(dry, core.conv), conv_vjp=partial(dry, core.vjp))
-    xp = SimpleNamespace(
-        add=lambda x, other, out: out,
-        maximum=lambda x, other, out=None: np.empty(x.shape, x.dtype),
-        mean=lambda x, **options: np.empty((len(x), 1, 1, x.shape[-1]), x.dtype),
+    shapes_only = SimpleNamespace(
+        conv=conv,
+        maximum=lambda x, other, out=None: x,
+        mean=lambda x, **options: x[:, :1, :1],
     )
-    folded = {dtype: resnet18.fold(np, checkpoint, dtype) for dtype in {dtype for _, dtype in inferences}}
     for shape, dtype in inferences:
-        resnet18.logits(package, xp, folded[dtype], np.empty(shape, dtype))
+        resnet18.logits(
+            shapes_only, shapes_only, resnet18.fold(np, checkpoint, dtype), np.empty(shape, dtype)
+        )
     for block in trained:
-        shapes = [block.x_shape, block.x_shape, *block.parameter_shapes]
-        moved = [(shape[0], *shape[2:], *shape[1:2]) for shape in shapes]
-        for layout, placed in zip(LAYOUTS, (shapes, moved)):
-            blocks.step(package, xp, block, layout, [np.empty(shape, np.float16) for shape in placed])
-    return backend.kernels
+        for layer, op in itertools.product(block.layers, PASSES):
+            x_shape = (block.x_shape[0], layer.w_shape[1] * layer.groups, *block.x_shape[2:])
+            case = Case(
+                "", "", op, "float16", x_shape, layer.w_shape, {"padding": "same", "groups": layer.groups}
+            )
+            if op == "forward":
+                steps = ("bias", "residual" if layer is block.layers[-1] else "", layer.activation)
+                case = replace(case, epilogue=tuple(filter(None, steps)))
+            found += [(case, layout) for layout in LAYOUTS]
+    return found

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from kernels_cu.bench import fft
+from kernels_cu.bench.peers import fft
 from refconv.arguments import Shape
 from refconv.dtypes import Array
 from refconv.problem import ConvProblem

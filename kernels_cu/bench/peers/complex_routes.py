@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from kernels_cu.bench import fft
+from kernels_cu.bench.peers import fft
 from kernels_cu.bench.workloads import Case
 
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from kernels_cu.bench import complex_peer, fft
 from kernels_cu.bench.operands import Operands
+from kernels_cu.bench.peers import complex_routes, fft
 from kernels_cu.bench.workloads import LARGE_KERNEL, Case
 from refconv.dtypes import BFLOAT16, Array
 
@@ -68,7 +68,7 @@ class Torch:
             if case.is_complex:
                 if operands.layout == "channels_last":
                     tensors = {name: tensor.movedim(-1, 1) for name, tensor in tensors.items()}
-                yield complex_peer.function(self._torch, route, case, tensors)
+                yield complex_routes.function(self._torch, route, case, tensors)
             else:
                 yield _Pass(self._torch, operands).function(fused=route == "cudnn_fused")
         finally:

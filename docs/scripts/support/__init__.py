@@ -1,1 +1,0 @@
-"""What the recording scripts share, and the installed package does not need."""
