@@ -13,7 +13,7 @@ from kernels_cu.bench.results import CaseResult, OurTime
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.studies import dense_layers, ladders
 from kernels_cu.bench.workloads import Case
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.devices import Device
 
 TOLERANCE = 0.03
 """How far the geometric mean of a suite's times may be from its recording's, in either direction."""
@@ -64,9 +64,7 @@ def check_course(folder: Path, device: Device) -> tuple[bool, str]:
         }
         # The first and the last are the library's own, which may be tuned without a new recording.
         _, *variants, _ = dense_layers.hopper_variants(case, device).items()
-        changed += [
-            f"{key} of the {name} layer" for key, (plan,) in variants if plan.schedule.tile != tiles.get(key)
-        ]
+        changed += [f"{key} of the {name} layer" for key, (plan,) in variants if plan.tile != tiles.get(key)]
     return (
         not changed,
         f"changed: {', '.join(changed)}" if changed else f"{len(sources)} kernels are unchanged",

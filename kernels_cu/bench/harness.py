@@ -26,7 +26,7 @@ from kernels_cu.bench.rig import GpuRig, Rig
 from kernels_cu.bench.storage import Format, Record
 from kernels_cu.bench.workloads import Case
 from kernels_cu.dispatch import planner
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.devices import Device
 from refconv.dtypes import Array
 from refconv.testing import WeakBoundWarning
 

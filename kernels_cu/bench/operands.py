@@ -9,17 +9,17 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from refconv.passes import PASSES
 
 import kernels_cu
-from kernels_cu.bench.backends import Poisoning
-from kernels_cu.bench.passes import CALLS
+from kernels_cu.bench import precompile
 from kernels_cu.bench.workloads import Case
-from kernels_cu.dispatch.planner import Plan
-from kernels_cu.engine.cuda_engine import CudaEngine
+from kernels_cu.engine.bound_plan import BoundPlan
+from kernels_cu.plan.steps import Plan
 from kernels_cu.runtime import context
-from refconv import core
 from refconv.arguments import Shape
-from refconv.dtypes import Array
+from refconv.call import Addends
+from refconv.dtypes import Array, DType
 
 _PERIODS = {"x": 262_139, "dy": 262_133, "w": 262_127, "bias": 262_121, "residual": 262_111}
 """An array repeats a run of this many random values. They are different primes, so no two arrays fall
@@ -67,29 +67,28 @@ class Operands:
         return options
 
     def call(self) -> Callable[[], Array]:
-        function = getattr(kernels_cu, CALLS[self.case.op])
+        function = getattr(kernels_cu, PASSES[self.case.op].function)
         return partial(function, *self.arguments, **self.options, algorithm=self.case.algorithm)
 
     def result(self) -> Array:
         return self.call()()
 
-    def planned_call(self, plan: Plan) -> Callable[[], Array]:
-        """The call, by this plan instead of the dispatcher's."""
-        return self.call_on(context.backend_for(self.arguments), plan)
+    def planned_call(self, plan: Plan, poison: bool = False) -> Callable[[], Array]:
+        """The call, by this plan instead of the dispatcher's. With ``poison``, new arrays start as NaN."""
+        backend = context.backend_for(self.arguments)
+
+        def poisoned(shape: Shape, dtype: DType) -> Array:
+            array = backend.empty(shape, dtype)
+            array.reshape(-1).view(np.uint8).fill(0xFF)
+            return array
+
+        given = *self.arguments[:2], *map(self.arrays.get, Addends._fields), None
+        return partial(BoundPlan(backend, plan, poisoned if poison else None).run, given)
 
     def poisoned_result(self, plan: Plan | None = None) -> Array:
-        return self.call_on(Poisoning(context.backend_for(self.arguments)), plan)()
-
-    def call_on(self, backend: Any, plan: Plan | None) -> Callable[[], Array]:
-        first, second, *_ = self.arguments
-        bias, residual = map(self.arrays.get, ("bias", "residual"))
-        call, engine = self.case.described(self.layout), CudaEngine(backend)
-
-        def run() -> Array:
-            other = second if call.op == "forward" else core.conjugate(engine, second)
-            return engine.run(call, first, other, bias, residual, None, plan)
-
-        return run
+        """A pool would hand out the last call's right answer, which hides a missing store. This does not."""
+        plan = plan or precompile.plan(self.case, self.layout, context.backend_for(self.arguments).device)
+        return self.planned_call(plan, poison=True)()
 
 
 @cache

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from kernels_cu.runtime import gpu, nvrtc, timer
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.devices import Device
 from refconv.dtypes import Array
 
 

@@ -13,18 +13,18 @@ from kernels_cu.bench.peers import timing
 from kernels_cu.bench.results import CaseResult, OurTime, PeerTime, Rates, Results
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.workloads import Case
-from kernels_cu.plan import roofline
+from kernels_cu.runtime import devices
 from refconv import memory
 from refconv.dtypes import Array
 
 
-def _rates(peaks: roofline.Peaks) -> Rates:
+def _rates(peaks: devices.Peaks) -> Rates:
     names = ("float16", "bfloat16", "float32", "float64", "complex64")
     by_dtype = {name: peaks.arithmetic(np.dtype(name), "tf32") for name in names}
     return Rates(peaks.memory, by_dtype, {"float32": peaks.float32})
 
 
-RATES = {gpu: _rates(peaks) for gpu, peaks in roofline.PEAKS.items()}
+RATES = {gpu: _rates(peaks) for gpu, peaks in devices.PEAKS.items()}
 """As a file records them."""
 
 

@@ -7,34 +7,32 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from kernels_cu.bench import harness, precompile
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import Case
-from kernels_cu.dispatch import planner as dispatch
 from kernels_cu.plan import roofline
-from kernels_cu.plan.task import Schedule
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.steps import Plan
+from kernels_cu.runtime import devices
+from kernels_cu.runtime.devices import Device
 from refconv import memory
 
 
 class Trial(NamedTuple):
-    schedule: Schedule
+    plan: Plan
     mark: str
     """``"auto"`` on the algorithm's own choice, or ``"default"`` if "auto" takes another algorithm."""
     us: float | None
     failure: str | None = None
 
 
-def plans(case: Case, layout: str, device: Device) -> list[dispatch.Plan]:
-    """The public call's plan, and then the same with each other schedule that its algorithm offers."""
-    own = precompile.plan(case, layout, device)
-    alternatives = getattr(dispatch.ALGORITHMS[own.algorithm], "alternatives", lambda task: ())
-    schedules: dict[object, Schedule] = {}
-    for schedule in (own.schedule, *alternatives(own.task)):
-        schedules.setdefault((schedule.tile, schedule.launches), schedule)
-    return [replace(own, schedule=schedule) for schedule in schedules.values()]
+def plans(case: Case, layout: str, device: Device) -> list[Plan]:
+    """A plan for each candidate of the case's algorithm. The first is the public call's."""
+    route = precompile.route(case, layout, device)
+    return [route.plan(candidate) for candidate in route.candidates()]
 
 
 def measure(case: Case, layout: str, rig: Rig) -> Iterator[Trial]:
@@ -48,9 +46,9 @@ def measure(case: Case, layout: str, rig: Rig) -> Iterator[Trial]:
         try:
             check(partial(Operands.poisoned_result, plan=plan))
         except AssertionError as failure:
-            yield Trial(plan.schedule, mark, None, str(failure))
+            yield Trial(plan, mark, None, str(failure))
         else:
-            yield Trial(plan.schedule, mark, rig.microseconds(operands.planned_call(plan)))
+            yield Trial(plan, mark, rig.microseconds(operands.planned_call(plan)))
 
 
 def table(trials: Iterable[Trial]) -> Table:
@@ -60,20 +58,20 @@ def table(trials: Iterable[Trial]) -> Table:
     rows = [
         [
             mark,
-            schedule.tile,
+            plan.tile,
             f"{us:,.1f}" if us else "WRONG",
             f"{us / best:.2f}x" if us and best else "-",
-            memory.format_bytes(schedule.workspace_bytes),
+            memory.format_bytes(plan.workspace_bytes),
         ]
-        for schedule, mark, us, _ in ordered
+        for plan, mark, us, _ in ordered
     ]
     return Table(["", "tile", "us", "over best", "workspace"], rows, text_columns=2)
 
 
 def text(case: Case, layout: str, device: Device, trials: list[Trial]) -> str:
-    plan = precompile.plan(case, layout, device)
-    peaks, whose = roofline.peaks_for(device.name)
-    rate = peaks.arithmetic(plan.task.dtype, case.precision)
+    plan = trials[0].plan
+    peaks, whose = devices.peaks_for(device.name)
+    rate = peaks.arithmetic(np.dtype(case.dtype), case.precision)
     floor, bound = roofline.floor(case.bytes, case.flops, peaks.memory, rate)
     lines = [
         f"{case.suite}/{case.name} {case.dtype} ({case.precision}) {case.op}, {layout}: {plan.algorithm}",
@@ -84,7 +82,5 @@ def text(case: Case, layout: str, device: Device, trials: list[Trial]) -> str:
         lines.append("Every time includes the copies that the arrays need for this algorithm.")
     if len(trials) == 1:
         lines.append(f"{plan.algorithm} offers no other tile for this problem.")
-    lines += [
-        f"WRONG RESULT with {trial.schedule.tile}: {trial.failure}" for trial in trials if trial.failure
-    ]
+    lines += [f"WRONG RESULT with {trial.plan.tile}: {trial.failure}" for trial in trials if trial.failure]
     return "\n".join(lines)

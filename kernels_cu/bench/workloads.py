@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from refconv.passes import PASSES
 
 from kernels_cu.plan import roofline
 from refconv.arguments import Shape
-from refconv.call import OPERAND_NAMES, Call, Options, describe
+from refconv.call import Addends, in_layout
 from refconv.problem import ConvProblem
 
 LAYOUTS = ("channels_first", "channels_last")
 LARGE_KERNEL = "large_kernel"
 _GEOMETRY = ("stride", "padding", "dilation", "groups", "padding_mode", "flip")
-_RESULT_NAMES = {"forward": "y", "grad_input": "x", "grad_weight": "w"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Case:
 
     @property
     def addends(self) -> list[str]:
-        return [step for step in self.epilogue if step in ("bias", "residual")]
+        return [step for step in self.epilogue if step in Addends._fields]
 
     @property
     def activation(self) -> str | None:
@@ -69,15 +69,15 @@ class Case:
 
     @property
     def operand_names(self) -> list[str]:
-        return [*OPERAND_NAMES[self.op], *self.addends]
+        return [*PASSES[self.op].operands, *self.addends]
 
     def shape(self, name: str, layout: str = "channels_first") -> Shape:
         """That of an operand, or of ``"result"``."""
-        name = _RESULT_NAMES[self.op] if name == "result" else name
+        name = PASSES[self.op].roles[2] if name == "result" else name
         if name == "bias":
             return self.w_shape[:1]
         shape = {"x": self.x_shape, "w": self.w_shape}.get(name, self.problem.y_shape)
-        return (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape
+        return in_layout(shape, layout == "channels_last")
 
     @property
     def bytes(self) -> int:
@@ -88,20 +88,6 @@ class Case:
     @property
     def flops(self) -> int:
         return roofline.flops(self.problem, np.dtype(self.dtype))
-
-    def described(self, layout: str) -> Call:
-        """The public call, found without making its arrays."""
-        arrays = {
-            name: np.broadcast_to(np.zeros((), self.dtype), self.shape(name, layout))
-            for name in self.operand_names
-        }
-        first, second, *_ = arrays.values()
-        options = Options(
-            **self.geometry, layout=layout, precision=self.precision, activation=self.activation
-        )
-        options = options._replace(algorithm=self.algorithm)
-        shape = None if self.op == "forward" else self.shape("result", layout)
-        return describe(self.op, first, second, options, arrays.get("bias"), arrays.get("residual"), shape)
 
 
 def _cases_of(entry: dict[str, Any]) -> Iterator[Case]:

@@ -6,12 +6,14 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
+from refconv.passes import PASSES
+
+from kernels_cu.algorithms import ALGORITHMS
 from kernels_cu.bench import workloads
 from kernels_cu.bench.workloads import Case
 from kernels_cu.cli.errors import UsageError
-from kernels_cu.dispatch import planner as dispatch
-from kernels_cu.plan import abi
-from refconv.call import ACTIVATIONS, PASSES
+from kernels_cu.plan.indexing import AXES
+from refconv.activations import ACTIVATIONS
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64")
 _PROBLEM_FLAGS = ("x_shape", "w_shape", "stride", "padding", "dilation", "groups", "epilogue")
@@ -28,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=_DTYPES, help="only the cases of this dtype")
     add("--precision", choices=("full", "tf32"), help="only the cases of this precision")
     add("--pass", dest="op", choices=PASSES, help="only this pass")
-    add("--algorithm", choices=("auto", *dispatch.ALGORITHMS), default="auto", help="default: auto")
+    add("--algorithm", choices=("auto", *ALGORITHMS), default="auto", help="default: auto")
     add = parser.add_argument_group(
         "a problem of your own, in place of SUITE",
         "Shapes are channels-first in either layout. By default: float16, full precision, all passes.",
@@ -72,10 +74,10 @@ def _own(flags: argparse.Namespace) -> list[Case]:
     if flags.x_shape is None or flags.w_shape is None:
         raise ValueError("a problem of your own needs both --x-shape and --w-shape")
     x_shape, w_shape = tuple(flags.x_shape), tuple(flags.w_shape)
-    if len(x_shape) != len(w_shape) or not 3 <= len(x_shape) <= abi.AXES or min(x_shape + w_shape) < 1:
+    if len(x_shape) != len(w_shape) or not 3 <= len(x_shape) <= AXES or min(x_shape + w_shape) < 1:
         raise ValueError(
             f"the shapes are {x_shape} and {w_shape}; "
-            f"expected 3 to {abi.AXES} positive sizes, and as many in one as in the other"
+            f"expected 3 to {AXES} positive sizes, and as many in one as in the other"
         )
     dtype, precision = flags.dtype or "float16", flags.precision or "full"
     if precision == "tf32" and dtype != "float32":
@@ -99,7 +101,7 @@ def _epilogue(text: str) -> tuple[str, ...]:
     """The steps in the order that they are applied in."""
     given = text.split("+")
     steps = tuple(step for step in ("bias", "residual", *ACTIVATIONS) if step in given)
-    if len(steps) != len(given) or set(ACTIVATIONS) <= set(steps):
+    if len(steps) != len(given) or len(ACTIVATIONS.keys() & steps) > 1:
         raise ValueError(
             f"--epilogue is {text!r}; expected any of bias, residual and one of {' or '.join(ACTIVATIONS)}, "
             "joined by +"

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+from refconv.passes import PASSES
 from tqdm import tqdm
 
 import kernels_cu
@@ -23,11 +24,10 @@ from kernels_cu.bench import passes
 from kernels_cu.bench.table import Table
 from kernels_cu.cli import backends, job, npy
 from kernels_cu.cli.job import Job
-from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.dispatch import planner
 from kernels_cu.runtime import context
 from kernels_cu.runtime.timer import DeviceTimer
 from refconv import algorithms
-from refconv.call import PASSES
 from refconv.dtypes import Array
 from refconv.testing import WeakBoundWarning
 
@@ -99,7 +99,7 @@ def main(arguments: Sequence[str]) -> int:
             if more := [trial for trial in _trials(frame, backend.name) if trial.names not in covered]:
                 names = ", ".join(sorted({trial.algorithm for trial in more}))
                 _say("note", f"{names} cannot take this 3D problem, and gets each clip's first frame")
-                trials = sorted(trials + more, key=lambda trial: PASSES.index(trial.op))
+                trials = sorted(trials + more, key=lambda trial: list(PASSES).index(trial.op))
         outcomes = [_judge(trial) for trial in tqdm(trials, leave=False, disable=None, unit="run")]
     return _report(outcomes, work, backend.name)
 
@@ -173,14 +173,14 @@ def _trials(work: Job, backend: str) -> Iterator[_Trial]:
             yield _Trial(work, refconv, name, op, np.asarray, _once)
         if backend != "numpy":
             runner = context.backend_for(())
-            for name in dispatch.applicable(op, work.problem, work.x.dtype, runner.device):
+            for name in planner.applicable(op, work.problem, work.x.dtype, runner.device):
                 yield _Trial(work, kernels_cu, name, op, runner.upload, measure)
 
 
 def _judge(trial: _Trial) -> _Outcome:
     work = trial.work
     first, second, *shape = passes.arguments(trial.op, work.x, work.w, work.dy)
-    function = getattr(trial.package, passes.CALLS[trial.op])
+    function = getattr(trial.package, PASSES[trial.op].function)
     operands = trial.upload(first), trial.upload(second)
     result, seconds = trial.measure(
         partial(function, *operands, *shape, **work.options, algorithm=trial.algorithm)

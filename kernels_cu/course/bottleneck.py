@@ -9,7 +9,7 @@ from pathlib import Path
 from kernels_cu.api.raw_kernel import RawKernel
 from kernels_cu.bench.studies.dense_layers import BOTTLENECK, Bottleneck
 from kernels_cu.course.stage import require
-from kernels_cu.plan.abi import INT_LIMIT, ceil_div
+from kernels_cu.plan.indexing import INT_LIMIT, ceil_div
 from refconv.dtypes import FLOAT16, Array
 
 SOURCE = Path(__file__).with_name("stages") / "bottleneck_unfused.cu"

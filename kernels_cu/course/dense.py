@@ -7,7 +7,7 @@ from functools import partial
 
 from kernels_cu.api import functional
 from kernels_cu.course.stage import Stage, compiled, require
-from kernels_cu.plan.abi import INT_LIMIT, ceil_div
+from kernels_cu.plan.indexing import INT_LIMIT, ceil_div
 from kernels_cu.runtime import context
 from refconv.dtypes import FLOAT16, Array
 
@@ -63,5 +63,5 @@ FORWARD = (
     _stage("implicit"),
     _stage("tensor_cores"),
     _stage("pipelined"),
-    Stage("library", "algorithms/implicit_gemm.cu", _library),
+    Stage("library", "algorithms/implicit_gemm/implicit_gemm.cu", _library),
 )

@@ -7,7 +7,7 @@ from functools import partial
 
 from kernels_cu.api import functional
 from kernels_cu.course.stage import Stage, compiled, require
-from kernels_cu.plan.abi import ceil_div
+from kernels_cu.plan.indexing import ceil_div
 from kernels_cu.runtime import context
 from refconv.arguments import Shape
 from refconv.dtypes import FLOAT32, Array
@@ -103,7 +103,7 @@ FORWARD = (
     _stage("forward", "sliding", partial(_forward, _walks)),
     _stage("forward", "no_barriers", partial(_forward, _walks)),
     _stage("forward", "patch", partial(_forward, _patches)),
-    Stage("library", "algorithms/sliding_window.cu", _library_forward),
+    Stage("library", "algorithms/sliding_window/sliding_window.cu", _library_forward),
 )
 GRAD_WEIGHT = (
     _stage("grad_weight", "atomics", _add_atomically),
@@ -111,5 +111,5 @@ GRAD_WEIGHT = (
     _stage("grad_weight", "shared_tree", _add_atomically),
     _stage("grad_weight", "warp_shuffles", _add_atomically),
     _stage("grad_weight", "fixed_order", _add_in_order),
-    Stage("library", "algorithms/sliding_window.cu", _library_grad_weight),
+    Stage("library", "algorithms/sliding_window/sliding_window.cu", _library_grad_weight),
 )

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from kernels_cu.algorithms.implicit_gemm import hopper_gemm
 from kernels_cu.bench.studies.dense_layers import LAYERS, tilings
-from kernels_cu.plan import roofline
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime import devices
+from kernels_cu.runtime.devices import Device
 
 __all__ = ["H100", "LAYERS", "excerpt", "tilings"]
 
-H100 = Device(roofline.H100, "sm_90", 132, 80 << 30)
+H100 = Device(devices.H100, "sm_90", 132, 80 << 30)
 """Enough to plan for one on any machine."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernels_cu.api import functional
 from kernels_cu.course.stage import Stage, compiled, require
-from kernels_cu.plan.abi import ceil_div
+from kernels_cu.plan.indexing import ceil_div
 from kernels_cu.runtime import context
 from refconv.dtypes import FLOAT16, Array
 
@@ -34,5 +34,5 @@ def _library_forward(stage: Stage, x: Array, w: Array) -> Array:
 FORWARD = (
     Stage("whole_width", "course/stages/toeplitz_whole_width.cu", _forward),
     Stage("tiled_band", "course/stages/toeplitz_tiled_band.cu", _forward),
-    Stage("library", "algorithms/toeplitz.cu", _library_forward),
+    Stage("library", "algorithms/toeplitz/toeplitz.cu", _library_forward),
 )

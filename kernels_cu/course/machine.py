@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kernels_cu.runtime import context, gpu
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.timer import DeviceTimer
 from refconv.dtypes import Array
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernels_cu.bench.studies.ladders import FORMAT
 from kernels_cu.plan import roofline
+from kernels_cu.runtime import devices
 from refconv.arguments import Shape
 
 if TYPE_CHECKING:
@@ -36,9 +37,9 @@ class Work:
     @property
     def rates(self) -> tuple[float, float]:
         """The GPU's bytes and FLOPs per second, as the benchmark takes them."""
-        if self.gpu not in roofline.PEAKS:
-            raise ValueError(f"kernels_cu.roofline.PEAKS has no rates for {self.gpu}")
-        peaks = roofline.PEAKS[self.gpu]
+        if self.gpu not in devices.PEAKS:
+            raise ValueError(f"the table of devices has no rates for {self.gpu}")
+        peaks = devices.PEAKS[self.gpu]
         return peaks.memory, peaks.arithmetic(np.dtype(self.dtype), "full")
 
     @property

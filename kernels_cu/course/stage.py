@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from kernels_cu.api.raw_kernel import RawKernel
-from kernels_cu.plan.abi import INT_LIMIT
+from kernels_cu.plan.indexing import INT_LIMIT
 from kernels_cu.runtime import context
 from refconv.arguments import Shape
 from refconv.dtypes import Array, DType

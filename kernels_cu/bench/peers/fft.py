@@ -13,8 +13,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from refconv.passes import PASSES
+
 from refconv.arguments import Shape
-from refconv.call import OPERAND_NAMES
 from refconv.problem import ConvProblem
 
 _RADICES = ((2, 3, 5, 7), (2, 3))
@@ -53,7 +54,7 @@ def function(
     torch: Any, op: str, problem: ConvProblem, tensors: Mapping[str, Any], autotune: bool
 ) -> Callable[[], Any]:
     """The call to time. With ``autotune``, a problem's first pass on a GPU picks the faster lengths."""
-    first, second = (tensors[name] for name in OPERAND_NAMES[op])
+    first, second = (tensors[name] for name in PASSES[op].operands)
     prepare = partial(
         _grad_weight if op == "grad_weight" else partial(_filter, op), torch, problem, first, second
     )

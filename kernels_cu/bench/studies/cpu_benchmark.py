@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from refconv.passes import PASSES
 
 import refconv
 from kernels_cu.bench import harness
-from kernels_cu.bench.passes import ASSERTS, CALLS, arguments
+from kernels_cu.bench.passes import ASSERTS, arguments
 from kernels_cu.bench.storage import Format, Record
 from refconv import algorithms, dtypes, engine
 from refconv.arguments import Shape
-from refconv.call import PASSES
 from refconv.dtypes import Array
 from refconv.problem import ConvProblem
 
@@ -65,7 +65,7 @@ WORKLOADS = (
 
 
 def _ours(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], Array]:
-    return partial(getattr(refconv, CALLS[op]), *arguments(op, *arrays), **workload.options)
+    return partial(getattr(refconv, PASSES[op].function), *arguments(op, *arrays), **workload.options)
 
 
 def _peer(op: str, workload: Workload, arrays: Sequence[Array]) -> Callable[[], Array]:

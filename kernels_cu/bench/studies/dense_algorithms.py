@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from kernels_cu.algorithms.im2col import launches as im2col
+from kernels_cu.algorithms.im2col.steps import multiplies
 from kernels_cu.bench import harness, precompile, workloads
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.storage import Format, Record
 from kernels_cu.bench.workloads import Case
-from kernels_cu.runtime.backend import Device
+from kernels_cu.runtime.devices import Device
 
 FORMAT = Format("refconv-dense-algorithms", 1)
 
@@ -45,14 +45,12 @@ def _measure(operands: Operands, integers: Operands | None, rig: Rig) -> dict[st
     us = rig.one_call_microseconds(call)
     single_call = us > _LONG_CALL_US
     times = {"us": us if single_call else rig.microseconds(call)}
-    plan = precompile.plan(case, _LAYOUT, rig.device)
-    if isinstance(plan.schedule, im2col.ChunkedSchedule):
+    if case.algorithm == "im2col":
+        plan = precompile.plan(case, _LAYOUT, rig.device)
         # The products go first, while the pool's memory still holds a real matrix for them.
-        parts = {"gemm_us": plan.schedule.only_products(), "copy_us": plan.schedule.only_copies()}
-        for key, part in parts.items():
-            times[key] = (
-                rig.microseconds(operands.planned_call(replace(plan, schedule=part))) if part.steps else 0
-            )
+        for key, products in (("gemm_us", True), ("copy_us", False)):
+            steps = tuple(step for step in plan.steps if multiplies(step) == products)
+            times[key] = rig.microseconds(operands.planned_call(replace(plan, steps=steps))) if steps else 0
     rounded = {key: round(value, 2) for key, value in times.items()}
     return {**rounded, "single_call": single_call, "extra_bytes": extra_bytes}
 

@@ -23,8 +23,8 @@ from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.storage import Record
 from kernels_cu.bench.workloads import Case
-from kernels_cu.dispatch.planner import Plan
-from kernels_cu.runtime.backend import Device
+from kernels_cu.plan.steps import Plan
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.kernel import Launch
 from refconv.dtypes import Array
 
@@ -56,7 +56,7 @@ def hopper_layers(device: Device) -> Mapping[str, Case]:
 
 
 def _product(case: Case, device: Device) -> Product:
-    task = precompile.plan(case, LAYOUT, device).task
+    task = precompile.route(case, LAYOUT, device).task
     return hopper_gemm.product_of(task.op, task.problem, task.dtype)
 
 
@@ -67,25 +67,25 @@ def tilings(case: Case, device: Device) -> list[HopperTiling]:
 
 def launch_of(plan: Plan) -> Launch:
     """These layers need no packing, so a call is one launch."""
-    (launch,) = plan.schedule.launches
+    (launch,) = plan.launches
     return launch
 
 
 def hopper_variants(case: Case, device: Device) -> dict[str, list[Plan]]:
     """In order, each with one change from the last. Of a variant's plans, the fastest is recorded."""
     plans, product = sweep.plans(case, LAYOUT, device), _product(case, device)
-    own = plans[0]
+    route = precompile.route(case, LAYOUT, device)
 
     def planned(kind: type[HopperTiling], tile: HopperTile) -> list[Plan]:
         tiling = kind(product, tile, device, product.most_steps)
-        return [replace(own, schedule=implicit_gemm.schedule_with(own.task, tiling))]
+        return [route.plan(implicit_gemm.with_tiling(route.task, tiling))]
 
     return {
         "mma_sync": [plan for plan in plans if launch_of(plan).kernel.filename == "implicit_gemm.cu"],
         "wgmma_tma": planned(_BlockForEachTile, _SHALLOW),
         "deep_ring": planned(_BlockForEachTile, _DEEP),
         "persistent": planned(HopperTiling, _DEEP),
-        "chosen_tile": [own],
+        "chosen_tile": plans[:1],
     }
 
 
@@ -106,7 +106,7 @@ def verify(case: Case, variants: Mapping[str, Sequence[Plan]], rig: Rig) -> Oper
     for name, plans in variants.items():
         for plan in plans:
             if not (operands.poisoned_result(plan) == expected).all():
-                raise AssertionError(f"{name} disagrees with the plain call: {plan.schedule.tile}")
+                raise AssertionError(f"{name} disagrees with the plain call: {plan.tile}")
     return operands
 
 
@@ -116,8 +116,8 @@ def _work(case: Case) -> Record:
 
 
 def _timed(operands: Operands, plan: Plan, rig: Rig) -> Record:
-    us = harness.timed(rig, f"{operands.case.name}: {plan.schedule.tile}", operands.planned_call(plan))
-    return {"tile": plan.schedule.tile, "microseconds": us}
+    us = harness.timed(rig, f"{operands.case.name}: {plan.tile}", operands.planned_call(plan))
+    return {"tile": plan.tile, "microseconds": us}
 
 
 def measure_hopper(case: Case, rig: Rig) -> Record:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from refconv.passes import PASSES
 
 from kernels_cu.bench import resnet18
 from kernels_cu.bench.peers import networks
@@ -18,7 +19,6 @@ from kernels_cu.bench.studies import blocks
 from kernels_cu.bench.studies.blocks import Block
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from refconv.arguments import Shape
-from refconv.call import PASSES
 from refconv.dtypes import Array
 
 OURS, PEER = "kernels_cu", "PyTorch"

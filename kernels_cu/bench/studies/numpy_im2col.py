@@ -11,15 +11,15 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from refconv.passes import PASSES
 
 import refconv
 from kernels_cu.bench import harness
 from kernels_cu.bench.operands import Operands
-from kernels_cu.bench.passes import ASSERTS, CALLS
+from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.storage import Format, Record
 from kernels_cu.bench.workloads import Case
 from refconv.algorithms import im2col
-from refconv.call import PASSES
 
 FORMAT = Format("refconv-numpy-im2col", 1)
 _ROUNDS = 15
@@ -54,7 +54,9 @@ def _clocked(names: Sequence[str]) -> Iterator[Counter[str]]:
 def measure(case: Case, rounds: int) -> dict[str, Any]:
     """Each part keeps its least time, as disturbances only add to it."""
     operands = Operands.random(np, case, "channels_first")
-    call = partial(getattr(refconv, CALLS[case.op]), *operands.arguments, **case.geometry, algorithm="im2col")
+    call = partial(
+        getattr(refconv, PASSES[case.op].function), *operands.arguments, **case.geometry, algorithm="im2col"
+    )
     ASSERTS[case.op](call(), *operands.arguments, **case.geometry, sample=16)
     copies, products = [], []
     for _ in range(rounds):

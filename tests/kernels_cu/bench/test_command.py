@@ -2,16 +2,16 @@
 
 import numpy as np
 import pytest
+from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu import cli
-from kernels_cu.algorithms.toeplitz import launches as toeplitz
+from kernels_cu.algorithms import ALGORITHMS
 from kernels_cu.bench import harness, overheads, peers, precompile, report, results, run, workloads
 from kernels_cu.bench.peers import timing
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.cli import bench
-from kernels_cu.plan.task import FusedSchedule
-from refconv.call import PASSES
+from kernels_cu.plan.task import Candidate
 from tests.kernels_cu.bench.host import HostRig, small
 
 
@@ -31,7 +31,7 @@ def command(monkeypatch):
     def call(rig, *arguments, peer=None):
         monkeypatch.setattr(workloads, "all_cases", lambda: tuple(map(small, PASSES)))
         monkeypatch.setattr(overheads, "SMALL", small())
-        monkeypatch.setattr(precompile, "compile_kernels", lambda kernels, device: list(kernels))
+        monkeypatch.setattr(precompile, "compile_plans", lambda plans, device: list(plans))
         monkeypatch.setattr(bench, "_equipment", lambda *_, **__: (rig, peer))
         return cli.main(["bench", *map(str, arguments)])
 
@@ -199,7 +199,11 @@ def test_a_sweep_marks_what_auto_takes(command, capsys):
 
 
 def test_a_sweep_finds_a_tile_that_stores_nothing(command, monkeypatch, capsys):
-    monkeypatch.setattr(toeplitz, "alternatives", lambda task: [FusedSchedule("0 warps take nothing", ())])
+    right = ALGORITHMS["toeplitz"]
+    wrong = right._replace(
+        candidates=lambda task: iter([next(right.candidates(task)), Candidate("0 warps take nothing", ())])
+    )
+    monkeypatch.setitem(ALGORITHMS, "toeplitz", wrong)
     assert command(HostRig(), *SWEEP) == 1
     printed = capsys.readouterr().out
     assert ["WRONG" in row for row in tile_rows(printed)] == [False, True]

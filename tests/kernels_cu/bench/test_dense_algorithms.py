@@ -6,7 +6,7 @@ import pytest
 import kernels_cu
 from kernels_cu.bench.studies import dense_algorithms, numpy_im2col
 from kernels_cu.bench.workloads import Case
-from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.dispatch import planner
 from refconv.algorithms import im2col
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
@@ -20,7 +20,7 @@ def tiny(op, dtype):
 
 def test_a_run_times_each_algorithm_and_both_parts_of_im2col():
     case = tiny("forward", "float16")
-    names = dispatch.applicable(case.op, case.problem, np.dtype(case.dtype), HostRig().device)
+    names = planner.applicable(case.op, case.problem, np.dtype(case.dtype), HostRig().device)
     # Each algorithm gets one call, and then a full timing unless that was long.
     clocks = {"direct": [30_000], "im2col": [1, 50, 10, 30]}
     rig = HostRig([time for name in names for time in clocks.get(name, [1, 20])])

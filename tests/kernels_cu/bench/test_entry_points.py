@@ -20,7 +20,7 @@ ON_GPU = ["dense_algorithms", "large_filters", "random_depthwise"]
 @pytest.fixture
 def host(monkeypatch):
     monkeypatch.setattr(harness, "GpuRig", lambda repeats: HostRig())
-    monkeypatch.setattr(precompile, "compile_kernels", lambda kernels, device: list(kernels))
+    monkeypatch.setattr(precompile, "compile_plans", lambda plans, device: list(plans))
     with kernels_cu.emulate():
         yield
 

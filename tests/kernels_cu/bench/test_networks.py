@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from kernels_cu.runtime.devices import Device
 
 import refconv
 from kernels_cu.bench import precompile, resnet18
 from kernels_cu.bench.studies import blocks, network_trials, networks
-from kernels_cu.runtime.backend import Device
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 
@@ -62,9 +62,7 @@ def test_the_kernels_are_known_ahead():
     device, inferences = Device("H100", "sm_90", 132, 2**36), [((1, 32, 32, 3), "float16")]
     work = network_trials.layers(narrow_resnet18(), inferences, BLOCKS)
     assert len(work) == 21 + 2 * 3 * 3 * 2
-    names = {
-        launch.kernel.name for item in work for launch in precompile.plan(*item, device).schedule.launches
-    }
+    names = {launch.kernel.name for item in work for launch in precompile.plan(*item, device).launches}
     assert {"implicit_gemm_forward", "sliding_window_grad_weight"} <= names
 
 

@@ -6,7 +6,7 @@ import pytest
 import kernels_cu
 from kernels_cu.bench import harness, peers, precompile, workloads
 from kernels_cu.bench.studies import random_depthwise as study
-from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.dispatch import planner
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig, small
 from tests.libraries import ROOT
@@ -27,13 +27,13 @@ def test_the_problems_are_seeded_new_and_varied():
 def test_each_algorithm_that_applies_is_a_variant():
     case, device = small(), HostRig().device
     names = [variant.algorithm for variant in harness.variants(case, device)]
-    assert names == ["auto", *dispatch.applicable(case.op, case.problem, np.dtype(case.dtype), device)]
+    assert names == ["auto", *planner.applicable(case.op, case.problem, np.dtype(case.dtype), device)]
 
 
 def test_from_a_run_to_the_page(torch, tmp_path, monkeypatch):
     # Each further algorithm would be three more kernels to compile.
-    monkeypatch.setattr(dispatch, "applicable", lambda *_: ["direct", "sliding_window"])
-    monkeypatch.setattr(precompile, "compile_kernels", lambda kernels, device: list(kernels))
+    monkeypatch.setattr(planner, "applicable", lambda *_: ["direct", "sliding_window"])
+    monkeypatch.setattr(precompile, "compile_plans", lambda plans, device: list(plans))
     file = tmp_path / section.RECORDED
     file.parent.mkdir(parents=True)
     with kernels_cu.emulate():

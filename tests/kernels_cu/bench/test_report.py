@@ -7,14 +7,14 @@ import pytest
 from kernels_cu.bench import report, results, run, workloads
 from kernels_cu.bench.results import OurTime, PeerTime
 from kernels_cu.bench.workloads import LAYOUTS
-from kernels_cu.plan import roofline
+from kernels_cu.runtime import devices
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 
 
 def made_up(name, ours=100.0, **peers):
     """Channels-last is our faster layout, and needs a hundredth of the other's extra memory."""
-    rig = HostRig(name=roofline.H100, memory_bytes=1)
+    rig = HostRig(name=devices.H100, memory_bytes=1)
     record = run.begin(rig, None)
     for case in workloads.select([name]):
         times = [OurTime(LAYOUTS[0], "", 2 * ours, 100 << 20, 0), OurTime(LAYOUTS[1], "", ours, 1 << 20, 0)]

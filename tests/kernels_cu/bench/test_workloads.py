@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu.bench import precompile, workloads
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.peers import fft
 from kernels_cu.bench.workloads import LAYOUTS, Case
+from kernels_cu.engine import cuda_engine
 from kernels_cu.runtime import context, nvrtc
-from refconv.call import PASSES
 from tests.kernels_cu.bench.host import small
 from tests.kernels_cu.passes import H100
 
@@ -40,7 +41,7 @@ def test_bytes_and_flops_count_the_epilogue():
 
 def test_every_case_has_a_plan():
     plans = [precompile.plan(case, layout, H100) for case in workloads.all_cases() for layout in LAYOUTS]
-    assert all(plan.schedule.launches for plan in plans)
+    assert all(plan.launches for plan in plans)
 
 
 def test_large_operands_are_random_to_the_end():
@@ -53,20 +54,15 @@ def test_large_operands_are_random_to_the_end():
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("op", PASSES)
 def test_the_plan_is_that_of_the_real_call(op, layout, monkeypatch):
-    launches = []
     with kernels_cu.emulate():
         backend = context.backend_for(())
-        bind = backend.bind
-        monkeypatch.setattr(
-            backend, "bind", lambda launch, given: launches.append(launch) or bind(launch, given)
-        )
         operands = Operands.random(np, small(op), layout)
         operands.arrays.update({name: backend.upload(array) for name, array in operands.arrays.items()})
+        bound, real = [], cuda_engine.BoundPlan
+        monkeypatch.setattr(cuda_engine, "BoundPlan", lambda on, plan: bound.append(plan) or real(on, plan))
+        cuda_engine.replays.clear()
         operands.call()()
-    planned = precompile.plan(small(op), layout, backend.device).schedule.launches
-    assert planned
-    assert all(launch in launches for launch in planned)
-    assert precompile.kernels_of(small(op), layout, backend.device) == [launch.kernel for launch in launches]
+    assert [plan.launches for plan in bound] == [precompile.plan(small(op), layout, backend.device).launches]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -90,7 +86,7 @@ def test_a_planned_call_gives_the_public_calls_bits(algorithm, dtype, geometry, 
 
 def test_the_copies_are_compiled_ahead_too():
     (case, *_) = workloads.select(["large_kernel/k31_256x31"])
-    names = [kernel.name for kernel in precompile.kernels_of(case, "channels_last", H100)]
+    names = [launch.kernel.name for launch in precompile.plan(case, "channels_last", H100).launches]
     assert {"transpose", "toeplitz_forward"} <= set(names)
 
 
@@ -108,5 +104,5 @@ def test_compiling_ahead_fills_the_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("REFCONV_CACHE_DIR", str(tmp_path))
     precompile.compile_all([(small(), LAYOUTS[0])], H100)
     monkeypatch.setattr(nvrtc, "_build", None)
-    (launch,) = precompile.plan(small(), LAYOUTS[0], H100).schedule.launches
+    (launch,) = precompile.plan(small(), LAYOUTS[0], H100).launches
     assert nvrtc.compile_kernel(launch.kernel, H100.arch).image.startswith(b"\x7fELF")

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu import cli
 from kernels_cu.cli import compare, job, npy
-from kernels_cu.dispatch import planner as dispatch
+from kernels_cu.dispatch import planner
 from refconv import algorithms
 from refconv.algorithms import im2col
-from refconv.call import PASSES
 
 
 def normal(*shape):
@@ -56,7 +56,7 @@ def test_the_default_run_covers_every_algorithm_and_pass():
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(kernels_cu.__file__).parents[1])
     assert done.returncode == 0, done.stderr
     rows = {tuple(line.split()[:4]) for line in done.stdout.splitlines()}
-    packages = {"refconv": algorithms.ALGORITHMS, "kernels_cu": dispatch.ALGORITHMS}
+    packages = {"refconv": algorithms.ALGORITHMS, "kernels_cu": planner.ALGORITHMS}
     assert rows >= {
         (op, package, name, "ok") for op in PASSES for package in packages for name in packages[package]
     }

@@ -1,6 +1,5 @@
 """The 1x1 layer's unfused kernels are right, and its recording shows what lesson 18 says."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -36,7 +35,7 @@ def test_the_steps_refuse_arrays_that_they_would_misread(cuda, filters, biases, 
 
 @pytest.mark.slow
 def test_every_way_is_recorded(cuda, tmp_path):
-    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(Stopwatch(), {}, SMALL)))
+    ladders.FORMAT.write((file := tmp_path / "times.json"), ladders.record(Stopwatch(), {}, SMALL))
     times = recorded.read_bottleneck(file)
     assert (times.x_shape, times.flops) == ((2, 3, 5, 64), 2 * 30 * 256 * 64)
     assert (times.fused, times.unfused) == (1, 2)

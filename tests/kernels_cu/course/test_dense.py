@@ -1,7 +1,6 @@
 """The dense ladder's stages are right on ragged tiles, and each saves what lessons 15 to 17 say."""
 
 import itertools
-import json
 
 import numpy as np
 import pytest
@@ -89,7 +88,7 @@ def test_an_excerpt_is_whole_definitions():
 @pytest.mark.slow
 def test_the_ladder_is_recorded_with_its_flops(checked_cuda, tmp_path):
     ladder = LADDERS["dense_forward"]._replace(x_shape=(2, 3, 5, 8), w_shape=(16, 3, 3, 8))
-    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(Stopwatch(), {"dense": ladder})))
+    ladders.FORMAT.write((file := tmp_path / "times.json"), ladders.record(Stopwatch(), {"dense": ladder}))
     times = recorded.read(file, "dense")
     assert times.microseconds == {name: place + 1 for place, name in enumerate(LADDER)}
     assert times.flops == 2 * 30 * 16 * 72

@@ -1,6 +1,5 @@
 """Lesson 19's variants differ as it says, and are verified before they are recorded."""
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -11,12 +10,10 @@ from kernels_cu.bench.studies.dense_layers import LAYERS, LAYOUT, hopper_variant
 from kernels_cu.course import hopper, recorded
 from kernels_cu.course.hopper import H100
 from kernels_cu.course.ladders import LADDERS
-from kernels_cu.plan.task import FusedSchedule
 from tests.kernels_cu.course.stopwatch import Stopwatch
 from tests.libraries import ROOT
 
 SMALL = {"small": replace(LAYERS["1x1"], x_shape=(2, 64, 3, 5))}
-IDLE = FusedSchedule("no launch", ())
 every_layer = pytest.mark.parametrize("name", LAYERS)
 
 
@@ -37,7 +34,7 @@ def test_each_variant_makes_its_one_change(name):
 def test_the_lesson_plans_the_dense_ladders_layer_as_the_library_does():
     case = LAYERS["3x3"]
     assert case.problem == LADDERS["dense_forward"].problem
-    assert hopper.tilings(case, H100)[0].words == precompile.plan(case, LAYOUT, H100).schedule.tile
+    assert hopper.tilings(case, H100)[0].words == precompile.plan(case, LAYOUT, H100).tile
     assert [hopper.tilings(layer, H100)[0].product.most_steps for layer in LAYERS.values()] == [18, 1]
 
 
@@ -66,12 +63,12 @@ def test_a_variant_is_recorded_in_its_fastest_plan(cuda, monkeypatch, tmp_path):
     monkeypatch.setattr(
         dense_layers, "hopper_variants", lambda case, device: {"two": plans[:2], "one": plans[1:2]}
     )
-    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(stopwatch, {}, None, SMALL)))
+    ladders.FORMAT.write((file := tmp_path / "times.json"), ladders.record(stopwatch, {}, None, SMALL))
     times = recorded.read_hopper("small", file)
     assert (times.x_shape, times.flops) == ((2, 3, 5, 64), 2 * 30 * 256 * 64)
     assert times.variants == [
-        ("two", plans[0].schedule.tile, launch_of(plans[0]).grid[0], 1),
-        ("one", plans[1].schedule.tile, launch_of(plans[1]).grid[0], 3),
+        ("two", plans[0].tile, launch_of(plans[0]).grid[0], 1),
+        ("one", plans[1].tile, launch_of(plans[1]).grid[0], 3),
     ]
 
 
@@ -80,7 +77,7 @@ def test_a_variant_that_stores_nothing_is_not_timed(cuda, monkeypatch):
     stopwatch = Stopwatch()
     plan = precompile.plan(SMALL["small"], LAYOUT, stopwatch.device)
     monkeypatch.setattr(
-        dense_layers, "hopper_variants", lambda case, device: {"idle": [replace(plan, schedule=IDLE)]}
+        dense_layers, "hopper_variants", lambda case, device: {"idle": [replace(plan, steps=())]}
     )
     with pytest.raises(AssertionError, match="idle disagrees"):
         ladders.record(stopwatch, {}, None, SMALL)

@@ -62,7 +62,7 @@ def test_a_stage_compiles_for_the_oldest_gpu(ladder, stage):
 
 @pytest.mark.slow
 def test_recording_runs_every_stage_checked_on_partial_tiles(checked_cuda, tmp_path):
-    (file := tmp_path / "times.json").write_text(json.dumps(ladders.record(Stopwatch(), SMALL)))
+    ladders.FORMAT.write((file := tmp_path / "times.json"), ladders.record(Stopwatch(), SMALL))
     recording = json.loads(file.read_text())
     stages = [stage for ladder in recording["ladders"].values() for stage in ladder["stages"]]
     assert [stage["name"] for stage in stages] == [case.values[1].name for case in DEPTHWISE_STAGES]
@@ -94,6 +94,11 @@ def test_a_stage_that_is_wrong_only_in_the_sweep_is_not_timed(cuda):
     with pytest.raises(AssertionError, match="lazy disagrees"):
         ladders.record(stopwatch, {"broken": ladder._replace(stages=(lazy, right))})
     assert stopwatch.calls == 0
+
+
+@pytest.mark.parametrize(("ladder", "stage"), STAGES)
+def test_a_stage_has_its_source(ladder, stage):
+    assert "__global__" in stage.source
 
 
 def test_only_a_change_of_code_changes_the_hash():
