@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernels_cu.bench.recording import read_versioned
+from kernels_cu.bench.studies.ladders import FORMAT
 from kernels_cu.plan import roofline
+from kernels_cu.runtime import devices
 from refconv.arguments import Shape
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT, VERSION = "refconv-ladders", 1
 SHIPPED = Path(__file__).with_name("ladders.json")
 _WIDEST_LINEAR_RANGE = 50
 """Beyond this ratio of the longest time to the floor, bars would hide the short times."""
@@ -37,9 +37,9 @@ class Work:
     @property
     def rates(self) -> tuple[float, float]:
         """The GPU's bytes and FLOPs per second, as the benchmark takes them."""
-        if self.gpu not in roofline.PEAKS:
-            raise ValueError(f"kernels_cu.roofline.PEAKS has no rates for {self.gpu}")
-        peaks = roofline.PEAKS[self.gpu]
+        if self.gpu not in devices.PEAKS:
+            raise ValueError(f"the table of devices has no rates for {self.gpu}")
+        peaks = devices.PEAKS[self.gpu]
         return peaks.memory, peaks.arithmetic(np.dtype(self.dtype), "full")
 
     @property
@@ -99,7 +99,7 @@ def _work(recording: dict[str, Any], part: dict[str, Any]) -> tuple[str, Shape, 
 
 
 def read(file: Path, ladder: str) -> Recorded:
-    recording = read_versioned(file, FORMAT, VERSION)
+    recording = FORMAT.load(file)
     if ladder not in recording["ladders"]:
         raise ValueError(f"{file} has no times for {ladder}; run python -m kernels_cu.course.record")
     part = recording["ladders"][ladder]
@@ -116,7 +116,7 @@ def read(file: Path, ladder: str) -> Recorded:
 
 
 def read_bottleneck(file: Path = SHIPPED) -> Bottleneck:
-    recording = read_versioned(file, FORMAT, VERSION)
+    recording = FORMAT.load(file)
     if "bottleneck" not in recording:
         raise ValueError(f"{file} has no times for the bottleneck; run python -m kernels_cu.course.record")
     part = recording["bottleneck"]
@@ -128,7 +128,7 @@ def read_bottleneck(file: Path = SHIPPED) -> Bottleneck:
 
 
 def read_hopper(layer: str, file: Path = SHIPPED) -> HopperLayer:
-    recording = read_versioned(file, FORMAT, VERSION)
+    recording = FORMAT.load(file)
     if layer not in recording.get("hopper", {}):
         raise ValueError(
             f"{file} has no times for the Hopper kernel's {layer} layer; "

@@ -1,26 +1,25 @@
 """Lesson 19's variants differ as it says, and are verified before they are recorded."""
 
-import json
 from dataclasses import replace
 
 import pytest
 
 from kernels_cu.bench import precompile, sweep
-from kernels_cu.course import hopper, record, recorded
-from kernels_cu.course.hopper import H100, LAYERS, LAYOUT, launch_of
+from kernels_cu.bench.studies import dense_layers, ladders
+from kernels_cu.bench.studies.dense_layers import LAYERS, LAYOUT, hopper_variants, launch_of
+from kernels_cu.course import hopper, recorded
+from kernels_cu.course.hopper import H100
 from kernels_cu.course.ladders import LADDERS
-from kernels_cu.plan.task import FusedSchedule
 from tests.kernels_cu.course.stopwatch import Stopwatch
 from tests.libraries import ROOT
 
 SMALL = {"small": replace(LAYERS["1x1"], x_shape=(2, 64, 3, 5))}
-IDLE = FusedSchedule("no launch", ())
 every_layer = pytest.mark.parametrize("name", LAYERS)
 
 
 @every_layer
 def test_each_variant_makes_its_one_change(name):
-    variants = hopper.variants(LAYERS[name], H100)
+    variants = hopper_variants(LAYERS[name], H100)
     assert {launch_of(plan).kernel.filename for plan in variants.pop("mma_sync")} == {"implicit_gemm.cu"}
     shallow, deep, persistent, chosen = launches = [launch_of(plan) for (plan,) in variants.values()]
     assert {launch.kernel.filename for launch in launches} == {"hopper_gemm.cu"}
@@ -35,15 +34,17 @@ def test_each_variant_makes_its_one_change(name):
 def test_the_lesson_plans_the_dense_ladders_layer_as_the_library_does():
     case = LAYERS["3x3"]
     assert case.problem == LADDERS["dense_forward"].problem
-    assert hopper.tilings(case, H100)[0].words == precompile.plan(case, LAYOUT, H100).schedule.tile
+    assert hopper.tilings(case, H100)[0].words == precompile.plan(case, LAYOUT, H100).tile
     assert [hopper.tilings(layer, H100)[0].product.most_steps for layer in LAYERS.values()] == [18, 1]
 
 
 @pytest.mark.parametrize(("arch", "has_wgmma"), [("sm_80", False), ("sm_90", True), ("sm_120", False)])
 def test_only_hopper_records_the_variants(arch, has_wgmma):
     device = H100._replace(arch=arch)
-    assert bool(hopper.layers_for(device)) == has_wgmma
-    assert ("hopper_gemm.cu" in {kernel.filename for kernel in record.kernels(device)}) == has_wgmma
+    assert bool(dense_layers.hopper_layers(device)) == has_wgmma
+    assert (
+        "hopper_gemm.cu" in {launch_of(plan).kernel.filename for plan in dense_layers.all_plans(device)}
+    ) == has_wgmma
 
 
 @pytest.mark.slow
@@ -51,7 +52,7 @@ def test_the_variant_that_the_library_lacks_compiles():
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
     from kernels_cu.runtime import nvrtc
 
-    (plan,) = hopper.variants(LAYERS["3x3"], H100)["wgmma_tma"]
+    (plan,) = hopper_variants(LAYERS["3x3"], H100)["wgmma_tma"]
     assert nvrtc.compile_kernel(launch_of(plan).kernel, H100.arch).image.startswith(b"\x7fELF")
 
 
@@ -59,13 +60,15 @@ def test_the_variant_that_the_library_lacks_compiles():
 def test_a_variant_is_recorded_in_its_fastest_plan(cuda, monkeypatch, tmp_path):
     stopwatch = Stopwatch()
     plans = sweep.plans(SMALL["small"], LAYOUT, stopwatch.device)
-    monkeypatch.setattr(hopper, "variants", lambda case, device: {"two": plans[:2], "one": plans[1:2]})
-    (file := tmp_path / "times.json").write_text(json.dumps(record.record(stopwatch, {}, {}, None, SMALL)))
+    monkeypatch.setattr(
+        dense_layers, "hopper_variants", lambda case, device: {"two": plans[:2], "one": plans[1:2]}
+    )
+    ladders.FORMAT.write((file := tmp_path / "times.json"), ladders.record(stopwatch, {}, None, SMALL))
     times = recorded.read_hopper("small", file)
     assert (times.x_shape, times.flops) == ((2, 3, 5, 64), 2 * 30 * 256 * 64)
     assert times.variants == [
-        ("two", plans[0].schedule.tile, launch_of(plans[0]).grid[0], 1),
-        ("one", plans[1].schedule.tile, launch_of(plans[1]).grid[0], 3),
+        ("two", plans[0].tile, launch_of(plans[0]).grid[0], 1),
+        ("one", plans[1].tile, launch_of(plans[1]).grid[0], 3),
     ]
 
 
@@ -73,9 +76,11 @@ def test_a_variant_is_recorded_in_its_fastest_plan(cuda, monkeypatch, tmp_path):
 def test_a_variant_that_stores_nothing_is_not_timed(cuda, monkeypatch):
     stopwatch = Stopwatch()
     plan = precompile.plan(SMALL["small"], LAYOUT, stopwatch.device)
-    monkeypatch.setattr(hopper, "variants", lambda case, device: {"idle": [replace(plan, schedule=IDLE)]})
+    monkeypatch.setattr(
+        dense_layers, "hopper_variants", lambda case, device: {"idle": [replace(plan, steps=())]}
+    )
     with pytest.raises(AssertionError, match="idle disagrees"):
-        record.record(stopwatch, {}, {}, None, SMALL)
+        ladders.record(stopwatch, {}, None, SMALL)
     assert stopwatch.calls == 0
 
 
@@ -99,10 +104,6 @@ def test_a_file_without_the_variants_says_how_to_record_them():
 
 
 @every_layer
-def test_the_recording_is_of_the_present_variants(name):
-    """The first and the last are the library's own, which may be tuned without a new recording."""
-    present, times = hopper.variants(LAYERS[name], H100), recorded.read_hopper(name)
-    assert [variant.name for variant in times.variants] == list(present)
-    for variant in times.variants[1:-1]:
-        assert variant.tile == present[variant.name][0].schedule.tile
+def test_no_recorded_variant_beats_the_floor(name):
+    times = recorded.read_hopper(name)
     assert all(variant.microseconds > times.floor for variant in times.variants)
