@@ -9,7 +9,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu.bench import precompile
@@ -20,6 +19,7 @@ from kernels_cu.runtime import context
 from refconv.arguments import Shape
 from refconv.call import Addends
 from refconv.dtypes import Array, DType
+from refconv.passes import PASSES
 
 _PERIODS = {"x": 262_139, "dy": 262_133, "w": 262_127, "bias": 262_121, "residual": 262_111}
 """An array repeats a run of this many random values. They are different primes, so no two arrays fall

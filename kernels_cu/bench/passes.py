@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from refconv.passes import PASSES
-
 from refconv import testing
 from refconv.dtypes import Array
+from refconv.passes import PASSES
 
 ASSERTS: dict[str, Callable[..., float]] = {
     "forward": testing.assert_conv,

@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from refconv.passes import PASSES
 
 from kernels_cu.bench.results import CaseResult, Rates, Results
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import LARGE_KERNEL, LAYOUTS
 from kernels_cu.plan import roofline
 from refconv import memory
+from refconv.passes import PASSES
 
 _LARGE_BYTES = 10_000_000
 """Below this size of x, a fixed workspace says little as a share of it."""

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from refconv.passes import PASSES
 
 from kernels_cu.plan import roofline
 from refconv.arguments import Shape
 from refconv.call import Addends, in_layout
+from refconv.passes import PASSES
 from refconv.problem import ConvProblem
 
 LAYOUTS = ("channels_first", "channels_last")

@@ -6,14 +6,13 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
-from refconv.passes import PASSES
-
 from kernels_cu.algorithms import ALGORITHMS
 from kernels_cu.bench import workloads
 from kernels_cu.bench.workloads import Case
 from kernels_cu.cli.errors import UsageError
 from kernels_cu.plan.indexing import AXES
 from refconv.activations import ACTIVATIONS
+from refconv.passes import PASSES
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64")
 _PROBLEM_FLAGS = ("x_shape", "w_shape", "stride", "padding", "dilation", "groups", "epilogue")

@@ -15,7 +15,6 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
-from refconv.passes import PASSES
 from tqdm import tqdm
 
 import kernels_cu
@@ -29,6 +28,7 @@ from kernels_cu.runtime import context
 from kernels_cu.runtime.timer import DeviceTimer
 from refconv import algorithms
 from refconv.dtypes import Array
+from refconv.passes import PASSES
 from refconv.testing import WeakBoundWarning
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "int64")

@@ -131,7 +131,7 @@ def route(
             after.extend(elementwise.fold(copy, array, *padding) if padded else elementwise.copy(copy, array))
         else:
             copies.append(f"the conjugate of {name}" if conjugate else name)
-            before.extend(elementwise.copy(array, copy, *(padding if padded else ()), conjugate=conjugate))
+            before.extend(elementwise.copy(array, copy, *(padding if padded else ((), "zeros")), conjugate))
         return copy
 
     def addend(name: str, array: Placement, last: bool, any_strides: bool) -> Placement:

@@ -8,7 +8,7 @@ they were written. That is only a shortcut: a call that misses it is still repla
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Any
 
@@ -45,6 +45,7 @@ def call(op: str, given: dict[str, Any], rank: int | None = None) -> Array:
     arrays, options, dtype = pick_arrays(given), pick_options(given), given["dtype"]
     backend = context.backend_for(arrays)
     facts = backend.identify(arrays)
+    key: Hashable
     try:
         # Unlike the numbers themselves, their bytes tell 1 from 1.0 and True, and can be made of a list.
         key = backend, pick_options, marshal.dumps(options, _BY_VALUE), dtype, facts

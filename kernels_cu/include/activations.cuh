@@ -43,11 +43,12 @@ constexpr bool kIsActivation = false;
 template <int kCode>
 constexpr bool kIsActivation<kCode, decltype(sizeof(Activation<kCode>))> = true;
 
-// Calls use(Activation<code>{}), or nothing for kNoActivation.
-template <int kCode = 1, typename Use>
-__device__ __forceinline__ void with_activation(int code, Use use) {
+// dy times the slope at z, for the activation with this code.
+template <int kCode = 1, typename Real, typename Gradient>
+__device__ __forceinline__ Gradient times_slope(Gradient dy, Real z, int code) {
   if constexpr (kIsActivation<kCode>) {
-    if (code == kCode) return use(Activation<kCode>{});
-    with_activation<kCode + 1>(code, use);
+    return code == kCode ? Activation<kCode>::at(z, dy).gradient : times_slope<kCode + 1>(dy, z, code);
+  } else {
+    return dy;
   }
 }

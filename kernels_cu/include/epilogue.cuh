@@ -17,10 +17,21 @@ __device__ __forceinline__ Bundle<Acc, kCount> activate(Bundle<Acc, kCount> z, A
   return each_channel<kCount>([&](int i) { return activate(z.channels[i], activation); });
 }
 
+// Several values share the one branch that picks the activation.
+template <int kCode = 1, typename Acc, int kCount>
+__device__ __forceinline__ void activate_all(Acc (&z)[kCount], int code) {
+  if constexpr (kIsActivation<kCode>) {
+    if (code != kCode) return activate_all<kCode + 1>(z, code);
+#pragma unroll
+    for (Acc& value : z) value = activate(value, Activation<kCode>{});
+  }
+}
+
 template <typename Acc>
 __device__ __forceinline__ Acc activate(Acc z, int code) {
-  with_activation(code, [&](auto activation) { z = activate(z, activation); });
-  return z;
+  Acc one[] = {z};
+  activate_all(one, code);
+  return one[0];
 }
 
 // A bias or residual holds either the operands' type or, if it is "wide", the accumulator's.

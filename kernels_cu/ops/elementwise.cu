@@ -82,6 +82,5 @@ __global__ void activation_gradient(const From* dy, const Acc* z, To* dz, int ac
   if (index >= m.count) return;
   const auto gradient =
       convert<Accumulator<To>>(dy[offset_of(position_of(index, m.shape), m.source_strides)]);
-  with_activation(activation,
-                  [&](auto chosen) { dz[index] = convert<To>(chosen.at(z[index], gradient).gradient); });
+  dz[index] = convert<To>(times_slope(gradient, z[index], activation));
 }

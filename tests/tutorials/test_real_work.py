@@ -6,7 +6,8 @@ import runpy
 import numpy as np
 import pytest
 
-from kernels_cu.bench import network_peers, resnet18
+from kernels_cu.bench import resnet18
+from kernels_cu.bench.peers import networks
 from tests.libraries import ROOT, has_gpu
 
 
@@ -50,6 +51,6 @@ def test_resnet18_gives_pytorchs_logits(run, torch):
     program = run("resnet18")
     checkpoint = {name: torch.tensor(array) for name, array in program["checkpoint"].items()}
     x = torch.from_numpy(resnet18.normalize(program["photograph"][None])).movedim(-1, 1)
-    expected = network_peers.published_resnet18(torch, checkpoint, x)[0].numpy()
+    expected = networks.published_resnet18(torch, checkpoint, x)[0].numpy()
     np.testing.assert_allclose(program["scores"], expected, atol=0.1 if has_gpu() else 1e-4, rtol=0)
     assert 281 <= expected.argmax() <= 285  # a cat

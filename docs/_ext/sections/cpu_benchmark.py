@@ -6,12 +6,11 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
-from refconv.passes import PASSES
-
 from kernels_cu.bench.report import listed
 from kernels_cu.bench.storage import Record
 from kernels_cu.bench.studies.cpu_benchmark import FORMAT
 from kernels_cu.bench.table import Table
+from refconv.passes import PASSES
 from sections import download
 
 RECORDED = Path("results/cpu")

@@ -5,12 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from refconv.passes import PASSES
-
 from kernels_cu.bench.report import picoseconds_per_pixel
 from kernels_cu.bench.storage import Record
 from kernels_cu.bench.studies.large_filters import FORMAT
 from kernels_cu.bench.table import Table
+from refconv.passes import PASSES
 from sections import download, machine
 
 RECORDED = Path("results/scaling/large_filters.json")

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from refconv.passes import PASSES
 
 from kernels_cu.bench.storage import Record
 from kernels_cu.bench.studies.random_depthwise import FORMAT
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import LAYOUTS
+from refconv.passes import PASSES
 from sections import download, machine
 
 RECORDED = Path("results/random/depthwise.json")

@@ -9,10 +9,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
-from refconv.passes import PASSES
 
 from kernels_cu.bench import report, results
 from kernels_cu.bench.results import CaseResult, Rates
+from refconv.passes import PASSES
 
 _SUITES = ("pointwise_fused", "dense2d", "dense3d")
 _DTYPE = "float16"

@@ -113,9 +113,7 @@ __device__ __forceinline__ void store_sums(int thread, const Destination<T, Out>
       for_each_below<kBatch>([&](int k) { z[k] = z[k] + bias; });
     }
     if (residual) for_each_below<kBatch>([&](int k) { z[k] = z[k] + widen(addends[k]); });
-    with_activation(epilogue.flags.activation, [&](auto activation) {
-      for_each_below<kBatch>([&](int k) { z[k] = activate(z[k], activation); });
-    });
+    activate_all(z, epilogue.flags.activation);
     for_each_below<kBatch>([&](int k) {
       if (offsets[k] >= 0) store_vector<kVector>(to.result + offsets[k], z[k].channels);
     });

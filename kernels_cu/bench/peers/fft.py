@@ -13,9 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from refconv.passes import PASSES
-
 from refconv.arguments import Shape
+from refconv.passes import PASSES
 from refconv.problem import ConvProblem
 
 _RADICES = ((2, 3, 5, 7), (2, 3))

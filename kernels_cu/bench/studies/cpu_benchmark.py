@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from refconv.passes import PASSES
 
 import refconv
 from kernels_cu.bench import harness
@@ -20,6 +19,7 @@ from kernels_cu.bench.storage import Format, Record
 from refconv import algorithms, dtypes, engine
 from refconv.arguments import Shape
 from refconv.dtypes import Array
+from refconv.passes import PASSES
 from refconv.problem import ConvProblem
 
 FORMAT = Format("refconv-cpu-benchmark", 1)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from refconv.passes import PASSES
-
 from kernels_cu.bench import harness, peers, precompile
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.storage import Format, Record
 from kernels_cu.bench.workloads import Case
 from kernels_cu.runtime.devices import Device
 from refconv.arguments import Shape
+from refconv.passes import PASSES
 
 FORMAT = Format("refconv-large-filters", 1)
 

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from refconv.passes import PASSES
 
 from kernels_cu.bench import resnet18
 from kernels_cu.bench.peers import networks
@@ -20,6 +19,7 @@ from kernels_cu.bench.studies.blocks import Block
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from refconv.arguments import Shape
 from refconv.dtypes import Array
+from refconv.passes import PASSES
 
 OURS, PEER = "kernels_cu", "PyTorch"
 

@@ -11,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from refconv.passes import PASSES
 
 import refconv
 from kernels_cu.bench import harness
@@ -20,6 +19,7 @@ from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.storage import Format, Record
 from kernels_cu.bench.workloads import Case
 from refconv.algorithms import im2col
+from refconv.passes import PASSES
 
 FORMAT = Format("refconv-numpy-im2col", 1)
 _ROUNDS = 15

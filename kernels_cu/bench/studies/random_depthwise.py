@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from refconv.passes import PASSES
-
 from kernels_cu.bench import harness, peers, precompile
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.storage import Format, Record
 from kernels_cu.bench.workloads import LAYOUTS, Case
+from refconv.passes import PASSES
 
 FORMAT = Format("refconv-random-depthwise", 1)
 SEED = 0

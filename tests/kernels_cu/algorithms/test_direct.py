@@ -8,6 +8,7 @@ import pytest
 from kernels_cu.dispatch import planner
 from kernels_cu.ops import reductions
 from kernels_cu.plan import indexing
+from kernels_cu.plan.placement import Placement
 from refconv import testing
 from tests.cases import DENSE, FLOATING_DTYPES, PASSES, VIEWS, IndependentCase, random_array, random_case
 from tests.libraries import staggered
@@ -103,7 +104,9 @@ def test_split_sums_lose_no_term_and_round_once(checked_cuda, terms):
 def test_more_splits_than_a_warp_has_lanes(checked_cuda):
     partials = random_array((11, 70), "int8").astype(np.float32)
     float32 = partials.dtype
-    finish = reductions.SplitSum.of(None, (), 11, 70, float32, float32).finish
+    ((finish, _),) = reductions.split_sum(
+        None, (), (), 70, float32, Placement.dense("result", (11,), float32)
+    )
     result = checked_cuda.backend.empty((11,), float32)
     checked_cuda.backend.launch(finish, checked_cuda.to_device(partials), result, 11, 70, 32)
     assert_identical(checked_cuda.to_host(result), partials.sum(axis=1))

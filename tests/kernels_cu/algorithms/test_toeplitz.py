@@ -160,7 +160,7 @@ def test_the_work_for_each_pixel_does_not_grow_with_the_width():
     least = Band(1, 9, 9, 0).blocks * 8 / 128
     for width in (64, 100, 200, 256, 1000, 4096):
         tiling, _ = tiling_on_an_h100("forward", (64, 384, 256, width), (31, 31))
-        mmas = tiling.tiles * tiling.jobs * tiling.work.correlation.steps * tiling.band.blocks
+        mmas = tiling.tiles * tiling.jobs * tiling.work.banded.steps * tiling.band.blocks
         assert least <= mmas / (64 * 256 * width) <= 1.21 * least
 
 

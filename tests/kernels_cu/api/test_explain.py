@@ -22,7 +22,7 @@ def dry_cuda(cuda, monkeypatch):
         cuda.allocated.append(array.nbytes)
         return array
 
-    def dry_bind(launch, arguments):
+    def dry_bind(launch, arguments, array_type):
         return lambda _: cuda.launches.append(launch), list(arguments)
 
     monkeypatch.setattr(cuda.backend, "bind", dry_bind)

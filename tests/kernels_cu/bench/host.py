@@ -1,9 +1,9 @@
 """A rig for the emulator, whose clock is a script, and small problems to run on it."""
 
 import numpy as np
-from kernels_cu.runtime.devices import Device
 
 from kernels_cu.bench.workloads import Case
+from kernels_cu.runtime.devices import Device
 
 
 class HostRig:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu import cli
@@ -12,6 +11,7 @@ from kernels_cu.bench.peers import timing
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.cli import bench
 from kernels_cu.plan.task import Candidate
+from refconv.passes import PASSES
 from tests.kernels_cu.bench.host import HostRig, small
 
 

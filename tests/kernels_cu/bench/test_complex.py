@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu.bench import peers, run, workloads
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.workloads import LAYOUTS, Case
+from refconv.passes import PASSES
 from tests.kernels_cu.bench.host import HostRig
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from kernels_cu.runtime.devices import Device
 
 import refconv
 from kernels_cu.bench import precompile, resnet18
 from kernels_cu.bench.studies import blocks, network_trials, networks
+from kernels_cu.runtime.devices import Device
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 

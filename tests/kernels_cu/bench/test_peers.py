@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from refconv.passes import PASSES
 
 from kernels_cu.bench import peers
 from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.passes import ASSERTS
 from kernels_cu.bench.peers import fft
 from kernels_cu.bench.workloads import LAYOUTS, Case
+from refconv.passes import PASSES
 from tests.libraries import has_gpu
 
 torch = pytest.importorskip("torch")

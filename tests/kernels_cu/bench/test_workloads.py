@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu.bench import precompile, workloads
@@ -11,6 +10,7 @@ from kernels_cu.bench.peers import fft
 from kernels_cu.bench.workloads import LAYOUTS, Case
 from kernels_cu.engine import cuda_engine
 from kernels_cu.runtime import context, nvrtc
+from refconv.passes import PASSES
 from tests.kernels_cu.bench.host import small
 from tests.kernels_cu.passes import H100
 

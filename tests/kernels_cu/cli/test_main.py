@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from refconv.passes import PASSES
 
 import kernels_cu
 from kernels_cu import cli
@@ -16,6 +15,7 @@ from kernels_cu.cli import compare, job, npy
 from kernels_cu.dispatch import planner
 from refconv import algorithms
 from refconv.algorithms import im2col
+from refconv.passes import PASSES
 
 
 def normal(*shape):
