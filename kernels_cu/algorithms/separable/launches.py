@@ -1,0 +1,220 @@
+"""Turn passes into launches: give each axis of the arrays its role in a kernel, and pack the arguments."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernels_cu.algorithms.separable import tiles
+from kernels_cu.algorithms.separable.passes import PLAIN, Combination, Pass
+from kernels_cu.plan.indexing import ceil_div, index_type
+from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.steps import Step
+from kernels_cu.plan.structs import divisor, divisors, struct
+from kernels_cu.runtime.devices import Device
+from kernels_cu.runtime.elements import type_name
+from kernels_cu.runtime.kernel import Launch, library_kernel
+from refconv import padding
+from refconv.dtypes import DType
+
+_MOST_CHANNELS = 8
+"""A last axis up to this long, which is not filtered, is interleaved channels. A longer one fills lanes."""
+
+
+class _Axis(NamedTuple):
+    """``Axis`` of ``image.cuh``. The default is an axis that the arrays lack."""
+
+    size: int = 1
+    x_stride: int = 0
+    y_stride: int = 0
+    w_stride: int = 0
+    low: int = 0
+    taps: int = 1
+    mode: str | None = None
+    """None if it is not filtered."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One launch's worth of work, from x to y. They have one shape, and do not overlap."""
+
+    x: Placement
+    y: Placement
+    passes: tuple[Pass, ...]
+    """One of up to three axes, or two of one axis each."""
+    sums: DType
+    constant: float
+    device: Device
+    combination: Combination = PLAIN
+
+    def steps(self) -> tuple[Step, ...] | None:
+        """None if the passes do not fuse, or if the filter does not fit in shared memory."""
+        axes = self._axes()
+        channels = _Axis()
+        if axes[-1].mode is None and axes[-1].size <= _MOST_CHANNELS:
+            channels = axes.pop()
+        filtered = [axis for axis in axes if axis.mode]
+        batch = [axis for axis in axes if not axis.mode]
+        if len(self.passes) == 2:
+            down, across = (each.reaches[0].axis for each in self.passes)
+            in_order = abs(self.y.strides[down]) >= abs(self.y.strides[across])
+            return self._fused(batch, *filtered, channels) if axes[-1].mode and in_order else None
+        if axes[-1].mode is None and len(filtered) == 1 and not self.passes[0].skips_zeros:
+            return self._columns([*batch, channels], filtered[0])
+        if axes[-1].mode is None and len(filtered) < 3:  # Each row of the filter has one tap.
+            filtered.append(batch.pop())
+        if len(filtered) == 1 and batch:
+            filtered.insert(0, batch.pop())
+        return self._rows(batch, *[_Axis()] * (3 - len(filtered)), *filtered, channels)
+
+    def _axes(self) -> list[_Axis]:
+        """From y's slowest to its fastest. Neighbours that are not filtered merge where the strides allow."""
+        filters = {
+            reach.axis: (stride, reach.low, reach.taps, reach.mode)
+            for each in self.passes
+            for reach, stride in zip(each.reaches, each.w.element_strides)
+        }
+        x, y = self.x, self.y
+        axes: list[_Axis] = []
+        for number in y.order:
+            strides = x.element_strides[number], y.element_strides[number]
+            axis = _Axis(x.shape[number], *strides, *filters.get(number, ()))
+            if not axis.mode and axis.size == 1:
+                continue
+            follows = axes and axes[-1][1:3] == (axis.size * axis.x_stride, axis.size * axis.y_stride)
+            if follows and not axis.mode and not axes[-1].mode:
+                axis = axis._replace(size=axes.pop().size * axis.size)
+            axes.append(axis)
+        return axes
+
+    def _fused(
+        self, batch: list[_Axis], rows: _Axis, columns: _Axis, channels: _Axis
+    ) -> tuple[Step, ...] | None:
+        shape = math.prod(axis.size for axis in batch), rows.size, columns.size
+        tile = tiles.strip(shape, channels.size, (rows.taps, columns.taps), self.sums, self.device)
+        if tile is None:
+            return None
+        outer, inner, looped = _split(batch)
+        across, down = ceil_div(columns.size * channels.size, tile.columns), ceil_div(rows.size, tile.rows)
+        fields = {
+            **self._packed(outer=outer, inner=inner, rows=rows, columns=columns, channels=channels),
+            **divisors(across=across, down=down, inners=inner.size),
+            "width": tile.columns,
+            "height": tile.rows,
+            "constant": self._number(self.constant),
+            "scale_down": self._scale(self.passes[0]),
+        }
+        blocks = across * down * inner.size * outer.size
+        return self._launches("fused", (channels.size,), blocks, (tile.threads, 1), tile, fields, looped)
+
+    def _columns(self, batch: list[_Axis], rows: _Axis) -> tuple[Step, ...] | None:
+        tile = tiles.column_runs(rows.size, rows.taps, self.sums, self.device)
+        if tile is None:
+            return None
+        outer, inner, looped = _split([axis for axis in batch if axis.size > 1])
+        down = ceil_div(rows.size, tile.rows)
+        fields = {
+            **self._packed(outer=outer, inner=inner, rows=rows),
+            "down": divisor(down),
+            "constant": self._number(self.constant),
+        }
+        blocks = down * ceil_div(outer.size * inner.size, tile.columns)
+        block = tile.columns, tile.threads // tile.columns
+        return self._launches("columns", (), blocks, block, tile, fields, looped)
+
+    def _rows(
+        self, batch: list[_Axis], depth: _Axis, rows: _Axis, columns: _Axis, channels: _Axis
+    ) -> tuple[Step, ...] | None:
+        taps = rows.taps, columns.taps
+        tile = tiles.row_runs((rows.size, columns.size), channels.size, taps, self.sums, self.device)
+        if tile is None:
+            return None
+        outer, inner, looped = _split(batch)
+        across, down = ceil_div(columns.size * channels.size, tile.columns), ceil_div(rows.size, tile.rows)
+        halo = (columns.taps - 1) * channels.size
+        is_flat, chunk = tile.rows + rows.taps - 1 < tiles.PATCH, tiles.chunk(self.sums)
+        fields = {
+            **self._packed(
+                outer=outer, inner=inner, depth=depth, rows=rows, columns=columns, channels=channels
+            ),
+            **divisors(across=across, down=down, deep=depth.size, inners=inner.size),
+            "row_threads": divisor(tile.columns // (chunk + 1)),
+            "loaded": _patches(tile.rows + rows.taps - 1, tile.columns + halo, is_flat),
+            "stored": _patches(tile.rows, tile.columns, is_flat),
+            "pitch": tile.pitch,
+            "constant": self._number(self.constant),
+        }
+        tail = (columns.taps - 1) % chunk if rows.taps * depth.taps > 1 else -1
+        options = channels.size, is_flat, tail, self.passes[0].skips_zeros
+        blocks = across * down * depth.size * inner.size * outer.size
+        return self._launches("rows", options, blocks, (tile.threads, 1), tile, fields, looped)
+
+    @property
+    def _index(self) -> DType:
+        # Reflecting doubles a size, and a tile may start a little beyond the arrays' ends.
+        sizes = (2 * size for size in self.x.shape)
+        reaches = (array.reach for array in (self.x, self.y, *(each.w for each in self.passes)))
+        return index_type(self.x.size, *sizes, *reaches)
+
+    def _packed(self, **axes: _Axis) -> dict[str, np.void]:
+        def packed(axis: _Axis) -> np.void:
+            mode = padding.MODES.index(axis.mode or "replicate")
+            return struct(self._index, **axis._asdict() | {"taps": np.int32(axis.taps), "mode": np.int32(mode)})
+
+        return {name: packed(axis) for name, axis in axes.items()}
+
+    def _number(self, value: float) -> Any:
+        with np.errstate(over="ignore"):
+            return self.sums.type(value)
+
+    def _scale(self, scaled: Pass) -> Any:
+        """Rounded up for an integer result, lest 7 * (1 / 7) be cut to 0."""
+        scale = self._number(scaled.scale)
+        is_cut = self.y.dtype.kind in "biu" and 0 < scaled.scale < 1
+        return np.nextafter(scale, self._number(1)) if is_cut else scale
+
+    def _launches(
+        self,
+        name: str,
+        options: tuple[int, ...],
+        blocks: int,
+        block: tuple[int, int],
+        tile: tiles.Tile,
+        fields: dict[str, Any],
+        looped: Sequence[_Axis],
+    ) -> tuple[Step, ...]:
+        weights = [each.w for each in self.passes]
+        types = map(type_name, (self.x.dtype, weights[0].dtype, self.sums, self.y.dtype))
+        template = *types, *options, self.combination != PLAIN, type_name(self._index)
+        template += (tiles.TUNE[name],) if name in tiles.TUNE else ()
+        kernel = library_kernel(f"algorithms/separable/{name}.cu", f"separable_{name}", *template)
+        launch = Launch(kernel, (blocks, 1, 1), (*block, 1), tile.shared_bytes)
+        finish = struct(scale=self._scale(self.passes[-1]), **self.combination._asdict())
+        packed = struct(**fields, finish=finish)
+        return tuple(Step(launch, (x, *weights, y, packed)) for x, y in self._parts(looped))
+
+    def _parts(self, looped: Sequence[_Axis]) -> Iterator[tuple[Placement, Placement]]:
+        """x and y at each place along the axes that the kernel does not cover."""
+        x, y = self.x, self.y
+        for place in itertools.product(*(range(axis.size) for axis in looped)):
+            x_start = sum(at * axis.x_stride for at, axis in zip(place, looped)) * x.dtype.itemsize
+            y_start = sum(at * axis.y_stride for at, axis in zip(place, looped)) * y.dtype.itemsize
+            yield replace(x, start=x.start + x_start), replace(y, start=y.start + y_start)
+
+
+def _split(batch: list[_Axis]) -> tuple[_Axis, _Axis, list[_Axis]]:
+    """A kernel covers the two longest axes that are not filtered. Any others take a launch for each place."""
+    longest = sorted(range(len(batch)), key=lambda number: batch[number].size)
+    outer, inner = [_Axis(), _Axis(), *(batch[number] for number in sorted(longest[-2:]))][-2:]
+    return outer, inner, [batch[number] for number in longest[:-2]]
+
+
+def _patches(rows: int, columns: int, is_flat: bool) -> np.void:
+    across = ceil_div(columns, tiles.PATCH) if is_flat else columns
+    down = rows if is_flat else ceil_div(rows, tiles.PATCH)
+    return struct(across=divisor(across), count=across * down, rows=rows, columns=columns)
