@@ -23,7 +23,7 @@ def grid(**k): return [dict(zip(k,v)) for v in itertools.product(*k.values())]
 I,V=(4096,4096),(128,512,512)
 F=grid(fused=[2],threads=[160,288,384],height=[64,128,256,512])+grid(fused=[1,3],threads=[288],height=[128,256])
 C=grid(columns=[2,3],runs=[1,2,4,8],cthreads=[256])+grid(columns=[3],runs=[1,4],cthreads=[128])
-D=[{}]+grid(across=[4,8,16],rthreads=[128,256])+[{"rows":2},{"noskip":1}]
+D=[{}]+grid(across=[4,8,16],rthreads=[128,256])+[{"rows":2},{"rows":3},{"rows":5},{"noskip":1}]
 jobs=[("sep",I,f4,k,(0,1),F) for k in (9,17,25,65,81)]+[("sep",V,f4,k,(1,2),F) for k in (9,41)]+[("sep",I,f8,17,(0,1),F),("sep",V,u2,17,(1,2),F),("sep",(3001,4003),f4,17,(0,1),F),("sep",(2160,3840,3),u1,17,(0,1),F[4:12])]
 jobs+=[("sep",V,f4,k,(0,),C) for k in (9,17,41,129)]+[("sep",V,u2,17,(0,),C),("sep",V,f4,129,(1,),C)]
 jobs+=[("sep",V,f4,k,(2,),[{}]+grid(across=[8,16,31],rthreads=[128,256])) for k in (9,129)]+[("sep",(1<<24,),f4,k,(0,),[{}]) for k in (31,255)]

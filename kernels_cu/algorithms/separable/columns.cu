@@ -61,5 +61,5 @@ __global__ void __launch_bounds__(256, kMin)
   slide(sums, filter, stream, p.rows.taps);
   if (column >= count) return;
   y += outer * p.outer.y_stride + inner * p.inner.y_stride + top * p.rows.y_stride;
-  p.finish.template store_column<kCombines>(y, p.rows.y_stride, sums, p.rows.size - top);
+  p.finish.template store_run<kCombines>(y, p.rows.y_stride, sums, p.rows.size - top);
 }

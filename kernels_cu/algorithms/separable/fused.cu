@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(384, kMin)
     if (has_segment && pixel < p.columns.size) {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) sums[i] = ring[i];
-      p.finish.template store_column<kCombines>(y + (top + row) * p.rows.y_stride + pixel * p.columns.y_stride,
+      p.finish.template store_run<kCombines>(y + (top + row) * p.rows.y_stride + pixel * p.columns.y_stride,
                                                 p.rows.y_stride, sums, static_cast<Index>(height - row));
     }
   }

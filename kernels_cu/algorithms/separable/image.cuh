@@ -3,6 +3,7 @@
 
 #include "numeric.cuh"
 #include "padding.cuh"
+#include "ptx.cuh"
 
 // One axis of x and y, with the filter along it. Strides count elements.
 template <typename Index>
@@ -15,7 +16,9 @@ struct Axis {
 // The rare case stays out of line, as it holds two divisions.
 template <typename Index>
 __device__ __noinline__ Index source_outside(Index position, Index size, int mode) {
-  return source_of<Index>(position, size, mode);
+  // Most filters reach less than the axis is long, and then the usual mode needs no division.
+  const Index mirrored = position < 0 ? -1 - position : 2 * size - 1 - position;
+  return mode == kSymmetric && within(mirrored, size) ? mirrored : source_of<Index>(position, size, mode);
 }
 
 // The element that a position reads, or -1 for the constant.
@@ -36,7 +39,7 @@ struct Fetched {
   __device__ __forceinline__ void fetch(const In* column, const Axis<Index>& rows, Index top) {
     if (top >= 0 && top + kRows <= rows.size) {
       constants = 0;
-      column += top * rows.x_stride;
+      column = opaque(column + top * rows.x_stride);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) raw[i] = column[i * rows.x_stride];
     } else {
@@ -44,7 +47,7 @@ struct Fetched {
       const Index offset = max(source, Index{0}) * rows.x_stride;
       constants = __ballot_sync(~0u, source < 0);
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) raw[i] = column[__shfl_sync(~0u, offset, i)];
+      for (int i = 0; i < kRows; ++i) raw[i] = opaque(column)[__shfl_sync(~0u, offset, i)];
     }
   }
 
@@ -98,13 +101,19 @@ struct Finish {
     }
   }
 
-  // Stores as many of a column's results as there are `rows` left.
-  template <bool kCombines, typename Out, int kRows, typename Index>
-  __device__ __forceinline__ void store_column(Out* y, Index stride, const Acc (&sums)[kRows],
-                                               Index rows) const {
+  // Stores the first `count` of a run of results that lie `stride` apart.
+  template <bool kCombines, typename Index, typename Out, int kRun>
+  __device__ __forceinline__ void store_run(Out* y, Index stride, const Acc (&sums)[kRun], Index count) const {
+    y = opaque(y);
+    if (count >= kRun) {
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      if (i < rows) store<kCombines>(y + i * stride, sums[i]);
+      for (int i = 0; i < kRun; ++i) store<kCombines>(y + i * stride, sums[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRun - 1; ++i) {
+        if (i >= count) break;
+        store<kCombines>(y + i * stride, sums[i]);
+      }
     }
   }
 };

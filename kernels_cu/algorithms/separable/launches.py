@@ -136,21 +136,22 @@ class Job:
             return None
         outer, inner, looped = _split(batch)
         across, down = ceil_div(columns.size * channels.size, tile.columns), ceil_div(rows.size, tile.rows)
-        halo = (columns.taps - 1) * channels.size
-        is_flat, chunk = tile.rows + rows.taps - 1 < tiles.PATCH, tiles.chunk(self.sums)
+        chunk = tiles.chunk(self.sums)
         fields = {
             **self._packed(
                 outer=outer, inner=inner, depth=depth, rows=rows, columns=columns, channels=channels
             ),
             **divisors(across=across, down=down, deep=depth.size, inners=inner.size),
             "row_threads": divisor(tile.columns // (chunk + 1)),
-            "loaded": _patches(tile.rows + rows.taps - 1, tile.columns + halo, is_flat),
-            "stored": _patches(tile.rows, tile.columns, is_flat),
+            "loaded": _patches(*tile.patches(channels.size, taps)),
+            "stored": _patches(*tile.patches(channels.size)),
+            "height": tile.rows,
+            "width": tile.columns // channels.size,
             "pitch": tile.pitch,
             "constant": self._number(self.constant),
         }
-        tail = (columns.taps - 1) % chunk if rows.taps * depth.taps > 1 else -1
-        options = channels.size, is_flat, tail, self.passes[0].skips_zeros
+        is_small = rows.taps * depth.taps > 1 and columns.taps <= 2 * chunk
+        options = channels.size, tile.is_flat, columns.taps * is_small, self.passes[0].skips_zeros
         blocks = across * down * depth.size * inner.size * outer.size
         return self._launches("rows", options, blocks, (tile.threads, 1), tile, fields, looped)
 
@@ -214,7 +215,5 @@ def _split(batch: list[_Axis]) -> tuple[_Axis, _Axis, list[_Axis]]:
     return outer, inner, [batch[number] for number in longest[:-2]]
 
 
-def _patches(rows: int, columns: int, is_flat: bool) -> np.void:
-    across = ceil_div(columns, tiles.PATCH) if is_flat else columns
-    down = rows if is_flat else ceil_div(rows, tiles.PATCH)
-    return struct(across=divisor(across), count=across * down, rows=rows, columns=columns)
+def _patches(down: int, across: int) -> np.void:
+    return struct(across=divisor(across), count=down * across)

@@ -16,10 +16,10 @@
 #include "image.cuh"
 #include "slide.cuh"
 
-// A rectangle of the tile, cut into patches. A thread moves one patch at a time.
+// A rectangle of the tile, rounded up to whole patches. A thread moves one patch at a time.
 struct Patches {
   Divisor across;
-  int count, rows, columns;
+  int count;
 };
 
 template <typename Acc, typename Index>
@@ -28,7 +28,7 @@ struct Tiles {
   Divisor across, down, deep, inners;  // the counts of blocks
   Divisor row_threads;
   Patches loaded, stored;
-  int pitch;
+  int height, width, pitch;  // a block's results, in rows and pixels; between the tile's rows
   Acc constant;
   Finish<Acc> finish;
 };
@@ -36,53 +36,63 @@ struct Tiles {
 constexpr int kPatch = 8;
 
 // A patch is 8 rows of one column, which share the work of finding it. In a tile of fewer rows, it is 8
-// columns of one row. Either way, neighbouring lanes take neighbouring columns.
-template <bool kIsFlat>
+// spread-out columns of one row. Either way, neighbouring lanes take neighbouring columns.
+template <int kChannels, bool kIsFlat>
 struct Patch {
-  int top, left, step;
+  int row, column;  // of its first value
+  int step;         // to the next value, in rows or in pixels
+  int tile_step;    // the same in the tile
 
-  __device__ __forceinline__ Patch(unsigned index, const Patches& patches) : step(patches.across.value) {
-    left = peel(index, patches.across);
-    top = kIsFlat ? index : index * kPatch;
+  __device__ __forceinline__ Patch(unsigned index, const Patches& patches, int pitch) {
+    column = peel(index, patches.across);
+    row = kIsFlat ? index : index * kPatch;
+    step = kIsFlat ? patches.across.value / kChannels : 1;
+    tile_step = kIsFlat ? patches.across.value : pitch;
   }
-  __device__ __forceinline__ int row(int i) const { return kIsFlat ? top : top + i; }
-  __device__ __forceinline__ int column(int i) const { return kIsFlat ? left + i * step : left; }
-  __device__ __forceinline__ bool has(int i, int rows, int columns) const {
-    return row(i) < rows && column(i) < columns;
+
+  // How many of its values lie in a rectangle of this size. More than 8 means all.
+  __device__ __forceinline__ int inside(int rows, int columns, const Patches& patches) const {
+    if (row >= rows || column >= columns) return 0;
+    return kIsFlat ? patches.across.divide(columns - column - 1) + 1 : rows - row;
   }
 };
 
-// `sources` has the row of x that each row of the tile reads. A null `x` is a plane of padding.
+// The tile starts at (top, left) of a plane of x. A null `x` is a plane of padding.
 template <int kChannels, bool kIsFlat, typename In, typename Acc, typename Index>
-__device__ __forceinline__ void load_tile(Acc* tile, const In* x, const Index* sources, Index left,
+__device__ __forceinline__ void load_tile(Acc* tile, const In* x, Index top, Index left,
                                           const Tiles<Acc, Index>& p) {
+  const Axis<Index>& fixed = kIsFlat ? p.rows : p.columns;
+  const Axis<Index>& moving = kIsFlat ? p.columns : p.rows;
   for (int index = threadIdx.x; index < p.loaded.count; index += blockDim.x) {
-    const Patch<kIsFlat> patch(index, p.loaded);
-    Index pixel = 0, offset = 0;
-    In raw[kPatch] = {};
-    bool is_inside[kPatch] = {};
+    const Patch<kChannels, kIsFlat> patch(index, p.loaded, p.pitch);
+    const Index row = top + patch.row, pixel = left + patch.column / kChannels, first = kIsFlat ? pixel : row;
+    const Index line = x ? source_along(fixed, kIsFlat ? row : pixel) : -1;
+    const Index start = line * fixed.x_stride + patch.column % kChannels * p.channels.x_stride;
+    Acc* place = tile + patch.row * p.pitch + patch.column;
+    Acc values[kPatch];
+    if (line >= 0 && first >= 0 && first + (kPatch - 1) * patch.step < moving.size) {
+      const In* source = opaque(x + (start + first * moving.x_stride));
+      const Index stride = patch.step * moving.x_stride;
 #pragma unroll
-    for (int i = 0; i < kPatch; ++i) {
-      if (kIsFlat || i == 0) {
-        pixel = x ? source_along<Index>(p.columns, left - p.columns.low + patch.column(i) / kChannels) : -1;
-        offset = pixel * p.columns.x_stride + patch.column(i) % kChannels * p.channels.x_stride;
+      for (int i = 0; i < kPatch; ++i) {
+        if constexpr (kSame<In, Acc>) {
+          copy_async<sizeof(Acc)>(place + i * patch.tile_step, source + i * stride);
+        } else {
+          values[i] = convert<Acc>(source[i * stride]);
+        }
       }
-      if (!patch.has(i, p.loaded.rows, p.loaded.columns)) continue;
-      const Index row = sources[patch.row(i)];
-      Acc* place = tile + patch.row(i) * p.pitch + patch.column(i);
-      is_inside[i] = (row | pixel) >= 0;
-      if (!is_inside[i]) {
-        *place = p.constant;
-      } else if constexpr (kSame<In, Acc>) {
-        copy_async<sizeof(Acc)>(place, x + (offset + row * p.rows.x_stride));
-      } else {
-        raw[i] = x[offset + row * p.rows.x_stride];
+      if (kSame<In, Acc>) continue;
+    } else {
+      Index sources[kPatch];
+#pragma unroll
+      for (int i = 0; i < kPatch; ++i) sources[i] = line < 0 ? -1 : source_along(moving, first + i * patch.step);
+#pragma unroll
+      for (int i = 0; i < kPatch; ++i) {
+        values[i] = sources[i] < 0 ? p.constant : convert<Acc>(x[start + sources[i] * moving.x_stride]);
       }
     }
 #pragma unroll
-    for (int i = 0; i < kPatch; ++i) {
-      if (!kSame<In, Acc> && is_inside[i]) tile[patch.row(i) * p.pitch + patch.column(i)] = convert<Acc>(raw[i]);
-    }
+    for (int i = 0; i < kPatch; ++i) place[i * patch.tile_step] = values[i];
   }
   commit_copies();
 }
@@ -91,69 +101,70 @@ template <int kChannels, bool kIsFlat, bool kCombines, typename Out, typename Ac
 __device__ __forceinline__ void store_tile(const Acc* tile, Out* y, int rows, int columns,
                                            const Tiles<Acc, Index>& p) {
   for (int index = threadIdx.x; index < p.stored.count; index += blockDim.x) {
-    const Patch<kIsFlat> patch(index, p.stored);
+    const Patch<kChannels, kIsFlat> patch(index, p.stored, p.pitch);
+    Acc sums[kPatch];
 #pragma unroll
-    for (int i = 0; i < kPatch; ++i) {
-      if (!patch.has(i, rows, columns)) break;
-      const int row = patch.row(i), column = patch.column(i);
-      const Index offset = row * p.rows.y_stride + column / kChannels * p.columns.y_stride +
-                           column % kChannels * p.channels.y_stride;
-      p.finish.template store<kCombines>(y + offset, tile[row * p.pitch + column]);
-    }
+    for (int i = 0; i < kPatch; ++i) sums[i] = tile[patch.row * p.pitch + patch.column + i * patch.tile_step];
+    const Index offset = patch.row * p.rows.y_stride + patch.column / kChannels * p.columns.y_stride +
+                         patch.column % kChannels * p.channels.y_stride;
+    const Index stride = kIsFlat ? patch.step * p.columns.y_stride : p.rows.y_stride;
+    p.finish.template store_run<kCombines, Index>(y + offset, stride, sums, patch.inside(rows, columns, p.stored));
   }
 }
 
-// A dense filter has kTail, the taps of its last chunk, compiled in. For a 1D filter it is -1.
-template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kIsFlat, int kTail,
+// kTaps is the width of a small dense filter, whose rows are too short to repay a loop. Otherwise it is 0.
+template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kIsFlat, int kTaps,
           bool kSkipsZeros, bool kCombines, typename Index, int kMin = 4>
 __global__ void __launch_bounds__(256, kMin)
     separable_rows(const In* __restrict__ x, const W* __restrict__ w, Out* y,
                    const __grid_constant__ Tiles<Acc, Index> p) {
   constexpr int kRun = kChunk<Acc> + 1;
   extern __shared__ __align__(16) unsigned char shared[];
-  const int groups = groups_for<Acc>(p.columns.taps);
+  const int taps = kTaps ? kTaps : p.columns.taps, groups = groups_for<Acc>(taps);
   auto* filters = reinterpret_cast<Weights<Acc>*>(shared);
-  Index* sources = reinterpret_cast<Index*>(filters + p.rows.taps * groups);
-  Acc* tile = reinterpret_cast<Acc*>(sources + (p.loaded.rows + 1) / 2 * 2);
+  Acc* tile = reinterpret_cast<Acc*>(filters + p.rows.taps * groups);
 
   unsigned block = blockIdx.x;
-  const Index left = static_cast<Index>(peel(block, p.across)) * (p.stored.columns / kChannels);
-  const Index top = static_cast<Index>(peel(block, p.down)) * p.stored.rows;
+  const Index left = static_cast<Index>(peel(block, p.across)) * p.width;
+  const Index top = static_cast<Index>(peel(block, p.down)) * p.height;
   const Index plane = peel(block, p.deep), inner = peel(block, p.inners), outer = block;
   x += outer * p.outer.x_stride + inner * p.inner.x_stride;
   y += outer * p.outer.y_stride + inner * p.inner.y_stride + plane * p.depth.y_stride + top * p.rows.y_stride +
        left * p.columns.y_stride;
-  const int rows = min(static_cast<Index>(p.stored.rows), p.rows.size - top);
-  const int columns = min(static_cast<Index>(p.stored.columns / kChannels), p.columns.size - left) * kChannels;
+  const int rows = min(static_cast<Index>(p.height), p.rows.size - top);
+  const int columns = min(static_cast<Index>(p.width), p.columns.size - left) * kChannels;
 
   unsigned row = threadIdx.x;
   const int run = peel(row, p.row_threads), column = run / kChannels * kRun * kChannels + run % kChannels;
   const bool has_run = static_cast<int>(row) < rows && column < columns;
   Acc* own = tile + row * p.pitch + column;
-  for (int i = threadIdx.x; i < p.loaded.rows; i += blockDim.x) {
-    sources[i] = source_along<Index>(p.rows, top - p.rows.low + i);
-  }
 
   Acc sums[kRun] = {};
-  const int tail = kTail < 0 ? (p.columns.taps - 1) % kChunk<Acc> : kTail;
   for (int tap = 0; tap < p.depth.taps; ++tap) {
-    __syncthreads();  // The sources are in, and nobody reads the last plane any more.
     const Index source = source_along<Index>(p.depth, plane - p.depth.low + tap);
-    load_tile<kChannels, kIsFlat>(tile, source < 0 ? nullptr : x + source * p.depth.x_stride, sources, left, p);
-    stage_filters(filters, p.rows.taps, p.columns.taps, [&](int down, int across) {
-      return w[tap * p.depth.w_stride + down * p.rows.w_stride + across * p.columns.w_stride];
+    load_tile<kChannels, kIsFlat>(tile, source < 0 ? nullptr : x + source * p.depth.x_stride, top - p.rows.low,
+                                  left - p.columns.low, p);
+    bool has_zeros = false;
+    stage_filters(filters, p.rows.taps, taps, [&](int down, int across) {
+      const Acc weight =
+          convert<Acc>(w[tap * p.depth.w_stride + down * p.rows.w_stride + across * p.columns.w_stride]);
+      has_zeros |= is_negligible(weight);
+      return weight;
     });
     wait_for_copies<0>();
-    __syncthreads();  // The tile and the filters are in.
-    if (!has_run) continue;
+    has_zeros = __syncthreads_or(has_zeros);  // The tile and the filters are in.
 #pragma unroll 1
-    for (int down = 0; down < p.rows.taps; ++down) {
+    for (int down = 0; has_run && down < p.rows.taps; ++down) {
       const Spaced<Acc, kChannels> values = {own + down * p.pitch};
-      slide<kSkipsZeros>(sums, filters + down * groups, values, p.columns.taps, tail);
+      if (kSkipsZeros && has_zeros) {
+        slide<true>(sums, filters + down * groups, values, taps);
+      } else {
+        slide(sums, filters + down * groups, values, taps);
+      }
     }
+    __syncthreads();  // Nobody reads the tile any more.
   }
 
-  __syncthreads();  // Nobody reads the tile any more.
   if (has_run) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) own[i * kChannels] = sums[i];

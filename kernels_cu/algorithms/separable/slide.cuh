@@ -40,12 +40,15 @@ __device__ __forceinline__ void stage_filters(Weights<Acc>* staged, int count, i
   }
 }
 
-// SciPy's dense filters leave out the weights up to this size.
-constexpr double kNegligible = 0x1p-52;
+// SciPy's dense filters leave such a weight out, so that it does not spread a NaN.
+template <typename Acc>
+__device__ __forceinline__ bool is_negligible(Acc weight) {
+  return fabs(weight) <= static_cast<Acc>(0x1p-52);
+}
 
 template <bool kSkipsZeros, typename Acc, int kRun>
 __device__ __forceinline__ void add_tap(Acc (&sums)[kRun], const Acc* window, Acc weight) {
-  if (kSkipsZeros && fabs(weight) <= static_cast<Acc>(kNegligible)) return;
+  if (kSkipsZeros && is_negligible(weight)) return;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) sums[i] += window[i] * weight;
 }
@@ -66,11 +69,9 @@ __device__ __forceinline__ void add_chunk(Acc (&sums)[kRun], Acc (&window)[kRun 
 }
 
 // sums[i] += filter[tap] * value[i + tap], over all taps. `values` is a cursor: values[j] is the j-th value
-// from where it stands, and advance(n) moves it on. `tail` is (taps - 1) % kChunk, which a caller may know
-// at compile time.
+// from where it stands, and advance(n) moves it on.
 template <bool kSkipsZeros = false, typename Acc, int kRun, typename Values>
-__device__ __forceinline__ void slide(Acc (&sums)[kRun], const Weights<Acc>* filter, Values values, int taps,
-                                      int tail) {
+__device__ __forceinline__ void slide(Acc (&sums)[kRun], const Weights<Acc>* filter, Values values, int taps) {
   Acc window[kRun + kChunk<Acc>];
 #pragma unroll
   for (int i = 0; i < kRun; ++i) window[i] = values[i];
@@ -84,13 +85,7 @@ __device__ __forceinline__ void slide(Acc (&sums)[kRun], const Weights<Acc>* fil
     filter += kChunk<Acc> / Weights<Acc>::kCount;
     values.advance(kChunk<Acc>);
   }
-  add_chunk<kSkipsZeros>(sums, window, filter, values, tail);
-}
-
-template <typename Acc, int kRun, typename Values>
-__device__ __forceinline__ void slide(Acc (&sums)[kRun], const Weights<Acc>* filter, Values values,
-                                      int taps) {
-  slide(sums, filter, values, taps, (taps - 1) % kChunk<Acc>);
+  add_chunk<kSkipsZeros>(sums, window, filter, values, (taps - 1) % kChunk<Acc>);
 }
 
 // The cursor over values that lie kStride apart.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from kernels_cu.plan.indexing import WARP, ceil_div, even_part
@@ -12,7 +13,6 @@ PATCH = 8
 """``kPatch`` of ``rows.cu``."""
 _FUSED_THREADS, _THREADS = 384, 256
 """The kernels' launch bounds."""
-_INDEX_BYTES = 8
 TUNE: dict[str, int] = {}
 
 
@@ -40,6 +40,15 @@ class Tile(NamedTuple):
     shared_bytes: int
     pitch: int = 0
     """Between the rows of ``rows.cu``'s tile."""
+    is_flat: bool = False
+    """Whether that tile has too few rows for a patch that runs down."""
+
+    def patches(self, channels: int, taps: tuple[int, int] = (1, 1)) -> tuple[int, int]:
+        """How many patches cover the tile with the halo of these taps, down and across."""
+        rows, columns = self.rows + taps[0] - 1, self.columns + (taps[1] - 1) * channels
+        if self.is_flat:
+            return rows, ceil_div(columns, PATCH * channels) * channels
+        return ceil_div(rows, PATCH), columns
 
 
 def strip(
@@ -78,24 +87,28 @@ def row_runs(
     lanes = 128 // sums.itemsize  # That are served at once, each from its own bank.
     threads = TUNE.get("rthreads", _THREADS)
 
-    def tile(runs: int) -> Tile:
-        across = runs * channels
-        height = even_part(rows, threads // across)
-        span, loaded = (runs * run + taps[1] - 1) * channels, height + taps[0] - 1
+    def tile(runs: int, most_rows: int) -> Tile:
+        across, height = runs * channels, min(rows, most_rows)
+        bare = Tile(height, across * run, _whole_warps(height * across), 0, 0, height + taps[0] - 1 < PATCH)
+        down, span = bare.patches(channels, taps)
+        down, span = (down, span * PATCH) if bare.is_flat else (down * PATCH, span)
         pitch = span + (across * run - span) % lanes  # The next row's lanes go on through the banks.
-        memory = taps[0] * filter_bytes(taps[1], sums) + (loaded + 1) * _INDEX_BYTES
-        memory += loaded * pitch * sums.itemsize
-        return Tile(height, across * run, _whole_warps(height * across), memory, pitch)
+        memory = taps[0] * filter_bytes(taps[1], sums) + down * pitch * sums.itemsize
+        return bare._replace(shared_bytes=memory, pitch=pitch)
 
     def work(tile: Tile) -> float:
-        """Roughly, the instructions for the whole image: a value takes about eight to load."""
-        loads = (tile.rows + taps[0] - 1) * (tile.columns + (taps[1] - 1) * channels + WARP)
+        """Roughly, the instructions for the whole image. A patch takes about 60 to load."""
         blocks = ceil_div(rows, tile.rows) * ceil_div(pixels * channels, tile.columns)
-        return blocks * (8 * loads * (1 + (tile.rows < PATCH)) + tile.threads * run * (taps[0] * taps[1] + 8))
+        loading = 60 * math.prod(tile.patches(channels, taps))
+        return blocks * (loading + tile.threads * run * (math.prod(taps) + 8))
 
     most = min(threads // channels, ceil_div(pixels, run))
-    counts = {most, *(1 << power for power in range(most.bit_length()))}
+    counts = {most, *(1 << power for power in range(2, most.bit_length()))}
     if "across" in TUNE:
         counts = {TUNE["across"]}
-    fitting = [each for each in map(tile, sorted(counts)) if each.shared_bytes <= device.shared_bytes]
-    return min(fitting, key=work, default=None)
+    options = []
+    for runs in sorted(counts):
+        height = threads // (runs * channels)
+        trimmed = height - (height + taps[0] - 1) % PATCH  # With its halo, it is whole patches.
+        options += [tile(runs, each) for each in (height, trimmed) if each > 0]
+    return min((each for each in options if each.shared_bytes <= device.shared_bytes), key=work, default=None)
