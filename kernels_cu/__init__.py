@@ -4,6 +4,7 @@ Importing needs neither CuPy nor a GPU. The public interface is ``__all__``. The
 be read, and may change between releases.
 """
 
+from kernels_cu import ndimage
 from kernels_cu.api.explanation import Explanation, explain
 from kernels_cu.api.filters import spatial_gradient, spatial_gradient_vjp
 from kernels_cu.api.fixed_rank import (
@@ -54,6 +55,7 @@ __all__ = [
     "count_traffic",
     "emulate",
     "explain",
+    "ndimage",
     "spatial_gradient",
     "spatial_gradient_vjp",
 ]

@@ -52,7 +52,7 @@ class CudaEngine:
         backend = self.backend
         facts = backend.identify(arrays)
         replay = replays.get((backend, kind, facts))
-        if out and (replay is None or (replay.vicinity and replay.vicinity.holds(arrays))):
+        if out and (replay is None or (out.operand_names and replay.vicinity and replay.vicinity.holds(arrays))):
             out.check(backend, arrays)
         if replay is None:
             replay = Replay(
@@ -76,6 +76,21 @@ class CudaEngine:
     def run(self, call: Call, first: Array, second: Array, addends: Addends, out: Array) -> Array:
         arrays = first, second, *addends, out
         return self.prepare(call, arrays).plan.run(arrays)
+
+    def fill(self, make: Callable[..., Plan], work: Hashable, arrays: Sequence[Array]) -> Array:
+        """Run ``make(work, device, first, out, overlaps)``, whose ``out`` may overlap the operands."""
+        out = Out(arrays[-1].shape, arrays[-1].dtype, ())
+
+        def prepared(overlaps: bool) -> Replay:
+            def placed(*given: Any) -> Plan:
+                return make(work, self.backend.device, given[0], given[-1], overlaps)
+
+            return self._prepare((make, work, overlaps), arrays, placed, out)
+
+        replay = prepared(False)
+        if replay.vicinity and replay.vicinity.holds(arrays):
+            replay = prepared(True)
+        return replay.plan.run(arrays)
 
     def sum_channels(self, dy: Array, dtype: DType, out: Array) -> Array:
         arrays = dy, None, *NO_ADDENDS, self.backend.adopt("out", out)

@@ -38,6 +38,12 @@ def emulate(arch: str = "sm_80", check: bool | None = None) -> Iterator[None]:
         yield
 
 
+def emulation() -> tuple[str, bool | None] | None:
+    """The arguments of the :func:`emulate` that is in force, to repeat it in another thread or process."""
+    emulator = _emulator.get()
+    return emulator and (emulator.device.arch, emulator.check)
+
+
 def observe(observer: Observer) -> AbstractContextManager[None]:
     """Run on the emulator, and tell ``observer`` the traffic of each launch."""
     outer = _emulator.get() or Emulator()

@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(256, kMin)
   Stream<In, Acc, Index> stream = {x + outer * p.outer.x_stride + inner * p.inner.x_stride, p, first,
                                    first + kRun + p.rows.taps - 1};
   stream.fetch();
-  stage_filters(filter, 1, p.rows.taps, [&](int, int tap) { return w[tap * p.rows.w_stride]; });
+  stage_filters(filter, 1, p.rows.taps, [&](int, int tap) { return weight_at<Acc>(w, tap * p.rows.w_stride); });
   stream.advance();
   __syncthreads();  // The filter is in.
   if (top >= p.rows.size) return;

@@ -66,9 +66,9 @@ __global__ void __launch_bounds__(384, kMin)
 
   Fetched<In, Acc, kRows> ahead;
   ahead.fetch(x, p.rows, top - p.rows.low);
-  stage_filters(filter_down, 1, p.rows.taps, [&](int, int tap) { return w_down[tap * p.rows.w_stride]; });
+  stage_filters(filter_down, 1, p.rows.taps, [&](int, int tap) { return weight_at<Acc>(w_down, tap * p.rows.w_stride); });
   stage_filters(filter_across, 1, p.columns.taps,
-                [&](int, int tap) { return w_across[tap * p.columns.w_stride]; });
+                [&](int, int tap) { return weight_at<Acc>(w_across, tap * p.columns.w_stride); });
   __syncthreads();  // The filters are in.
 
   const int lag = (p.rows.taps + kRows - 2) / kRows, slab = blockDim.x * kPitch<Acc>;

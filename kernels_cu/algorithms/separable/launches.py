@@ -39,6 +39,12 @@ class _Axis(NamedTuple):
     """None if it is not filtered."""
 
 
+def memory_order(array: Placement) -> list[int]:
+    """The axes, from the slowest to the fastest. Those of size 1, whose strides mean nothing, come first."""
+    strides = array.element_strides
+    return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]) or -math.inf)
+
+
 @dataclass(frozen=True)
 class Job:
     """One launch's worth of work, from x to y. They have one shape, and do not overlap."""
@@ -61,9 +67,8 @@ class Job:
         filtered = [axis for axis in axes if axis.mode]
         batch = [axis for axis in axes if not axis.mode]
         if len(self.passes) == 2:
-            down, across = (each.reaches[0].axis for each in self.passes)
-            in_order = abs(self.y.strides[down]) >= abs(self.y.strides[across])
-            return self._fused(batch, *filtered, channels) if axes[-1].mode and in_order else None
+            down, across = (memory_order(self.y).index(each.reaches[0].axis) for each in self.passes)
+            return self._fused(batch, *filtered, channels) if axes[-1].mode and down < across else None
         if axes[-1].mode is None and len(filtered) == 1 and not self.passes[0].skips_zeros:
             return self._columns([*batch, channels], filtered[0])
         if axes[-1].mode is None and len(filtered) < 3:  # Each row of the filter has one tap.
@@ -77,11 +82,11 @@ class Job:
         filters = {
             reach.axis: (stride, reach.low, reach.taps, reach.mode)
             for each in self.passes
-            for reach, stride in zip(each.reaches, each.w.element_strides)
+            for reach, stride in zip(each.reaches, each.w.element_strides if each.w else itertools.repeat(0))
         }
         x, y = self.x, self.y
         axes: list[_Axis] = []
-        for number in y.order:
+        for number in memory_order(y):
             strides = x.element_strides[number], y.element_strides[number]
             axis = _Axis(x.shape[number], *strides, *filters.get(number, ()))
             if not axis.mode and axis.size == 1:
@@ -159,7 +164,7 @@ class Job:
     def _index(self) -> DType:
         # Reflecting doubles a size, and a tile may start a little beyond the arrays' ends.
         sizes = (2 * size for size in self.x.shape)
-        reaches = (array.reach for array in (self.x, self.y, *(each.w for each in self.passes)))
+        reaches = (array.reach for array in (self.x, self.y, *(each.w for each in self.passes if each.w)))
         return index_type(self.x.size, *sizes, *reaches)
 
     def _packed(self, **axes: _Axis) -> dict[str, np.void]:
@@ -190,7 +195,7 @@ class Job:
         looped: Sequence[_Axis],
     ) -> tuple[Step, ...]:
         weights = [each.w for each in self.passes]
-        types = map(type_name, (self.x.dtype, weights[0].dtype, self.sums, self.y.dtype))
+        types = map(type_name, (self.x.dtype, weights[0].dtype if weights[0] else self.sums, self.sums, self.y.dtype))
         template = *types, *options, self.combination != PLAIN, type_name(self._index)
         template += (tiles.TUNE[name],) if name in tiles.TUNE else ()
         kernel = library_kernel(f"algorithms/separable/{name}.cu", f"separable_{name}", *template)

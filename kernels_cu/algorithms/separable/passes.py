@@ -21,8 +21,8 @@ class Reach(NamedTuple):
 class Pass(NamedTuple):
     """One correlation, whose result has the shape of its input."""
 
-    w: Placement
-    """It has an axis for each of ``reaches``."""
+    w: Placement | None
+    """It has an axis for each of ``reaches``. None is a filter of ones."""
     reaches: tuple[Reach, ...]
     scale: float = 1.0
     """Multiplies each sum. A mean of integers is exact only if it is summed first."""

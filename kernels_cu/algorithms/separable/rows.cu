@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(256, kMin)
     bool has_zeros = false;
     stage_filters(filters, p.rows.taps, taps, [&](int down, int across) {
       const Acc weight =
-          convert<Acc>(w[tap * p.depth.w_stride + down * p.rows.w_stride + across * p.columns.w_stride]);
+          weight_at<Acc>(w, tap * p.depth.w_stride + down * p.rows.w_stride + across * p.columns.w_stride);
       has_zeros |= is_negligible(weight);
       return weight;
     });

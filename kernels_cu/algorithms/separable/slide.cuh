@@ -29,6 +29,12 @@ __device__ __forceinline__ int groups_for(int taps) {
   return 1 + (taps + Weights<Acc>::kCount - 2) / Weights<Acc>::kCount;
 }
 
+// A null filter is all ones.
+template <typename Acc, typename W, typename Index>
+__device__ __forceinline__ Acc weight_at(const W* w, Index offset) {
+  return w ? convert<Acc>(w[offset]) : Acc{1};
+}
+
 // The block copies `count` filters to shared memory. read(filter, tap) gives a weight.
 template <typename Acc, typename Read>
 __device__ __forceinline__ void stage_filters(Weights<Acc>* staged, int count, int taps, Read read) {
@@ -36,7 +42,7 @@ __device__ __forceinline__ void stage_filters(Weights<Acc>* staged, int count, i
   const int places = groups_for<Acc>(taps) * kCount;
   for (int i = threadIdx.y * blockDim.x + threadIdx.x; i < count * places; i += blockDim.x * blockDim.y) {
     const int tap = i % places - (kCount - 1);
-    staged[i / kCount].at[i % kCount] = tap >= 0 && tap < taps ? convert<Acc>(read(i / places, tap)) : Acc{};
+    staged[i / kCount].at[i % kCount] = tap >= 0 && tap < taps ? read(i / places, tap) : Acc{};
   }
 }
 
