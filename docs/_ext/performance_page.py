@@ -10,6 +10,7 @@ from sections import (
     cpu_benchmark,
     dense_algorithms,
     large_filters,
+    ndimage,
     networks,
     numpy_im2col,
     random_depthwise,
@@ -25,6 +26,7 @@ SECTIONS: dict[str, tuple[Path, Callable[[Path], str]]] = {
     "dense_algorithms": (dense_algorithms.RECORDED, dense_algorithms.section),
     "numpy_im2col": (numpy_im2col.RECORDED, numpy_im2col.section),
     "large_filters": (large_filters.RECORDED, large_filters.section),
+    "ndimage": (ndimage.RECORDED, ndimage.section),
     "random": (random_depthwise.RECORDED, random_depthwise.section),
     "cpu": (cpu_benchmark.RECORDED, cpu_benchmark.section),
 }

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from kernels_cu.bench import freshness, overheads, peers, precompile, report, results, run, sweep, workloads
 from kernels_cu.bench.rig import GpuRig, Rig
+from kernels_cu.bench.studies import ndimage
 from kernels_cu.cli import backends, bench_cases
 from kernels_cu.cli.errors import UsageError
 from refconv import memory
@@ -21,7 +22,8 @@ from refconv import memory
 def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(
         prog="python -m kernels_cu bench",
-        description="Verify kernels_cu on the GPU, then time it, beside PyTorch if that is installed.",
+        description="Verify kernels_cu on the GPU, then time it, beside PyTorch if that is installed. "
+        f"The suite {ndimage.SUITE}, of image filters beside CuPy and cuCIM, runs only when it is named alone.",
         epilog="The exit status is 1 for a wrong result or a stale recording, and 2 if nothing can run.",
         allow_abbrev=False,
     )
@@ -47,6 +49,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str]) -> int:
     flags = parser().parse_intermixed_args(arguments)
+    if any(name.partition("/")[0] == ndimage.SUITE for name in flags.suites):
+        return _filters(flags)
     cases = bench_cases.cases(flags)
     layouts = [flags.layout] if flags.layout else list(workloads.LAYOUTS)
     if flags.check_recordings and flags.layout:
@@ -84,6 +88,26 @@ def main(arguments: Sequence[str]) -> int:
         finally:
             print(report.text(record))
     return 1 if any(case.failure for case in record.cases) else 0
+
+
+def _filters(flags: argparse.Namespace) -> int:
+    """The suite ``ndimage``. Its jobs are no layers, so most flags do not apply to it."""
+    defaults = vars(parser().parse_args([]))
+    for name in sorted(defaults.keys() - {"suites", "dtype", "no_peer", "json", "json_dir"}):
+        if getattr(flags, name) != defaults[name]:
+            flag = "pass" if name == "op" else name.replace("_", "-")
+            raise UsageError(f"--{flag} does not apply to the suite {ndimage.SUITE}")
+    try:
+        jobs = ndimage.select(flags.suites, flags.dtype)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if file := flags.json or (flags.json_dir and flags.json_dir / f"{ndimage.SUITE}.json"):
+        _check_new(file)
+    recording = ndimage.run(jobs, _equipment(with_peer=False)[0], not flags.no_peer, file)
+    print(f"{ndimage.table(recording).text()}\n\nA warm call takes {recording['host_us']} us on the host.")
+    failures = [case["failure"] for case in recording["cases"] if "failure" in case]
+    print(*failures, sep="\n", end="", file=sys.stderr)
+    return 1 if failures else 0
 
 
 def _sweep(cases: Sequence[workloads.Case], layouts: Sequence[str], rig: Rig) -> int:
