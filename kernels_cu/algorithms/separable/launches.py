@@ -153,10 +153,11 @@ class Job:
             "height": tile.rows,
             "width": tile.columns // channels.size,
             "pitch": tile.pitch,
+            "skips_zeros": self.passes[0].skips_zeros,
             "constant": self._number(self.constant),
         }
         is_small = rows.taps * depth.taps > 1 and columns.taps <= 2 * chunk
-        options = channels.size, tile.is_flat, columns.taps * is_small, self.passes[0].skips_zeros
+        options = channels.size, tile.is_flat, columns.taps * is_small
         blocks = across * down * depth.size * inner.size * outer.size
         return self._launches("rows", options, blocks, (tile.threads, 1), tile, fields, looped)
 

@@ -29,6 +29,7 @@ struct Tiles {
   Divisor row_threads;
   Patches loaded, stored;
   int height, width, pitch;  // a block's results, in rows and pixels; between the tile's rows
+  int skips_zeros;
   Acc constant;
   Finish<Acc> finish;
 };
@@ -114,7 +115,7 @@ __device__ __forceinline__ void store_tile(const Acc* tile, Out* y, int rows, in
 
 // kTaps is the width of a small dense filter, whose rows are too short to repay a loop. Otherwise it is 0.
 template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kIsFlat, int kTaps,
-          bool kSkipsZeros, bool kCombines, typename Index, int kMin = 4>
+          bool kCombines, typename Index, int kMin = 4>
 __global__ void __launch_bounds__(256, kMin)
     separable_rows(const In* __restrict__ x, const W* __restrict__ w, Out* y,
                    const __grid_constant__ Tiles<Acc, Index> p) {
@@ -156,7 +157,7 @@ __global__ void __launch_bounds__(256, kMin)
 #pragma unroll 1
     for (int down = 0; has_run && down < p.rows.taps; ++down) {
       const Spaced<Acc, kChannels> values = {own + down * p.pitch};
-      if (kSkipsZeros && has_zeros) {
+      if (p.skips_zeros && has_zeros) {
         slide<true>(sums, filters + down * groups, values, taps);
       } else {
         slide(sums, filters + down * groups, values, taps);

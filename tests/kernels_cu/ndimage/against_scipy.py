@@ -142,6 +142,8 @@ def draw(rng, name, dtype, shapes=None, output=None):
         options |= [{}, {"truncate": 2.5}, {"radius": each(lambda n: taps[n] // 2)}][rng.integers(3)]
     elif name.startswith("gaussian"):
         arguments = (rng.uniform(0.6, 3),)
+        if is_integer:  # Where a derivative or its square wraps around, SciPy's own result is noise.
+            x, options["output"] = x % 64, "int16"
     else:
         arguments = ()
     if not is_integer and x.size and x.dtype.kind == "f" and "uniform" not in name and rng.random() < 0.3:
@@ -171,7 +173,7 @@ def assert_agrees(call, actual, expected):
     if call.name == "gaussian_gradient_magnitude" and call.x.dtype.kind == "c":
         actual, expected = actual**2, expected**2  # The root's sign flips along the negative axis.
     # Cancellation leaves errors of the size of the terms, and not of the result.
-    sizes = (np.nanmax(np.abs(each.astype(complex)), initial=4) for each in (call.x, expected))
+    sizes = (np.abs(each[np.isfinite(each)].astype(complex)).max(initial=4) for each in (call.x, expected))
     roundings = 2 if epsilon > 1e-4 else 16
     np.testing.assert_allclose(actual, expected, 0, roundings * rank * epsilon * max(sizes), err_msg=repr(call))
 
