@@ -23,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(
         prog="python -m kernels_cu bench",
         description="Verify kernels_cu on the GPU, then time it, beside PyTorch if that is installed. "
-        f"The suite {ndimage.SUITE}, of image filters beside CuPy and cuCIM, runs only when it is named alone.",
+        f"The suite {ndimage.SUITE}, of image filters beside CuPy, runs only when it is named alone.",
         epilog="The exit status is 1 for a wrong result or a stale recording, and 2 if nothing can run.",
         allow_abbrev=False,
     )

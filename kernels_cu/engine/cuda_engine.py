@@ -52,7 +52,9 @@ class CudaEngine:
         backend = self.backend
         facts = backend.identify(arrays)
         replay = replays.get((backend, kind, facts))
-        if out and (replay is None or (out.operand_names and replay.vicinity and replay.vicinity.holds(arrays))):
+        if out and (
+            replay is None or (out.operand_names and replay.vicinity and replay.vicinity.holds(arrays))
+        ):
             out.check(backend, arrays)
         if replay is None:
             replay = Replay(

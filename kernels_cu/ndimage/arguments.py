@@ -43,7 +43,7 @@ def axes(value: Any, rank: int) -> tuple[int, ...]:
         return tuple(range(rank))
     if not (np.isscalar(value) or np.iterable(value)):
         raise ValueError(f"axes is {value!r}; expected an integer, a sequence of integers or None")
-    chosen = tuple(axis(item, rank) for item in ([value] if np.isscalar(value) else value))
+    chosen = tuple(axis(item, rank) for item in (value if np.iterable(value) else [value]))
     if len(set(chosen)) < len(chosen):
         raise ValueError(f"axes is {value!r}; expected each axis at most once")
     return chosen

@@ -27,7 +27,7 @@ class _ChunkFilter:
     request: Request
     dtype: DType
     emulation: tuple[str, bool | None] | None
-    """The arguments of the caller's ``emulate``, which does not reach other threads or processes by itself."""
+    """The arguments of the caller's ``emulate``, which by itself reaches no other thread or process."""
     wrapped: tuple[tuple[int, int, int], ...]
     """Each axis that wraps in some terms but not in all, with its halo and its number of chunks."""
 
@@ -40,7 +40,10 @@ class _ChunkFilter:
             # Rolling the far end's halo to the other side bares the true border, and leaves the halo where
             # the kernel's own wrapping finds it.
             axes = [axis for axis, _, _ in self.wrapped]
-            shifts = [halo * ((block_id[axis] == count - 1) - (block_id[axis] == 0)) for axis, halo, count in self.wrapped]
+            shifts = [
+                halo * ((block_id[axis] == count - 1) - (block_id[axis] == 0))
+                for axis, halo, count in self.wrapped
+            ]
             if any(shifts):
                 rolled = running.apply(self.request, np.roll(chunk, shifts, axes), self.dtype)
                 result = np.roll(rolled, [-shift for shift in shifts], axes)
@@ -53,7 +56,9 @@ def apply(request: Request, input: Any, output: Any) -> Any:
     from dask.array.overlap import ensure_minimum_chunksize
 
     if not arguments.names_a_dtype(output):
-        raise TypeError("output is an array, but a Dask array's result is lazy: give a dtype, and store the result")
+        raise TypeError(
+            "output is an array, but a Dask array's result is lazy: give a dtype, and store the result"
+        )
     if np.isnan(input.size):
         raise ValueError("input has chunks of unknown size: call input.compute_chunk_sizes() first")
     request = request._replace(weights=tuple(running.on_host(each).copy() for each in request.weights))

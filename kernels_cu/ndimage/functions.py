@@ -78,7 +78,7 @@ def correlate1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Array:
-    """Correlate along one axis. Unlike :func:`correlate`, it multiplies by zero weights too, as SciPy does."""
+    """Correlate along one axis. Unlike :func:`correlate`, it multiplies by zero weights, as SciPy does."""
     return _filter(input, output, Request(recipes.line, (False, axis, mode, origin), cval, (weights,)))
 
 
@@ -129,9 +129,11 @@ def gaussian_filter(
     """Blur with a Gaussian, or take its derivative of this ``order``.
 
     The filter reaches ``radius`` elements each way, or else ``truncate`` times ``sigma``. An axis whose
-    ``sigma`` is 0 is left alone. ``sigma``, ``order``, ``mode`` and ``radius`` may have a value for each axis.
+    ``sigma`` is 0 is left alone. ``sigma``, ``order``, ``mode`` and ``radius`` may differ by axis.
     """
-    return _filter(input, output, Request(recipes.gaussian, (sigma, order, mode, truncate, radius, axes), cval))
+    return _filter(
+        input, output, Request(recipes.gaussian, (sigma, order, mode, truncate, radius, axes), cval)
+    )
 
 
 def gaussian_filter1d(
@@ -147,7 +149,7 @@ def gaussian_filter1d(
     radius: int | None = None,
 ) -> Array:
     """:func:`gaussian_filter` along one axis."""
-    options = axis, sigma, order, mode, truncate, radius
+    options = truncate, axis, sigma, order, mode, radius
     return _filter(input, output, Request(recipes.gaussian_line, options, cval))
 
 
@@ -162,7 +164,7 @@ def gaussian_laplace(
     truncate: float = 4.0,
     radius: int | Sequence[int | None] | None = None,
 ) -> Array:
-    """The sum of a Gaussian's second derivatives along ``axes``. A sequence of modes has one for each term."""
+    """The sum of a Gaussian's second derivatives along ``axes``. Each term may have its own mode."""
     options = 2, sigma, mode, truncate, radius, axes
     return _filter(input, output, Request(recipes.gaussian_derivatives, options, cval))
 
@@ -178,7 +180,7 @@ def gaussian_gradient_magnitude(
     truncate: float = 4.0,
     radius: int | Sequence[int | None] | None = None,
 ) -> Array:
-    """The length of the vector of a Gaussian's first derivatives. A sequence of modes has one for each."""
+    """The length of the vector of a Gaussian's first derivatives. Each may have its own mode."""
     options = 1, sigma, mode, truncate, radius, axes
     return _filter(input, output, Request(recipes.gaussian_derivatives, options, cval))
 

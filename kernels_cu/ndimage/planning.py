@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from kernels_cu.algorithms.separable.launches import Job, memory_order
 from kernels_cu.algorithms.separable.passes import PLAIN, Combination, Pass, Reach
@@ -33,7 +34,9 @@ def plan(program: Program, device: Device, input: Placement, output: Placement, 
             steps += _copy(x, aligned)
             x = aligned
         work = list(planner.terms(x, y))
-        if overlaps and _overwrites(work, {input.buffer, *(() if program.has_table else WEIGHTS)}, output.buffer):
+        if overlaps and _overwrites(
+            work, {input.buffer, *(() if program.has_table else WEIGHTS)}, output.buffer
+        ):
             apart = _scratch("output", y, y.dtype)
             work = [*planner.terms(x, apart), *_copy(apart, y)]
         steps += work
@@ -111,7 +114,9 @@ class _Planner:
             for i, (source, constant) in enumerate(zip(x, constants)):
                 for j, part in enumerate(stage):
                     signed, target = part._replace(scale=-1.0) if i + j == 2 else part, targets[(i + j) % 2]
-                    yield from self._pass(source, target, signed, constant, Combination(adds=target in written))
+                    yield from self._pass(
+                        source, target, signed, constant, Combination(adds=target in written)
+                    )
                     written.add(target)
             x = targets
 
@@ -123,7 +128,9 @@ class _Planner:
             yield from _copy(x, y)
             return
         if self.program.commutes:
-            chain = sorted(chain, key=lambda each: [memory_order(y).index(reach.axis) for reach in each.reaches])
+            chain = sorted(
+                chain, key=lambda each: [memory_order(y).index(reach.axis) for reach in each.reaches]
+            )
         groups = self._fused(x, y, chain or [Pass(None, ())])
         buffers = [_scratch("between passes", y, y.dtype), y]
         if combination.adds:  # y holds the earlier terms.
@@ -141,7 +148,7 @@ class _Planner:
     def _fused(self, x: Placement, y: Placement, chain: list[Pass]) -> list[tuple[Pass, ...]]:
         """The passes of each launch. At most one pair fuses, because it must include the contiguous axis."""
         groups: list[tuple[Pass, ...]] = [(each,) for each in chain]
-        for number, pair in reversed(list(enumerate(zip(chain, chain[1:])))):
+        for number, pair in reversed(list(enumerate(pairwise(chain)))):
             if self._job(y if number else x, y, pair, 0.0, PLAIN).steps():
                 groups[number : number + 2] = [pair]
                 break
@@ -165,7 +172,7 @@ class _Planner:
         yield from self._pass(total, y, Pass(None, (), whole.scale), constant, combination)
 
     def _pieces(self, job: Job, adds: bool) -> Iterator[Step]:
-        """Add up a filter in pieces: 3D ones if it has more axes, and halves if shared memory is too small."""
+        """Add up a filter in pieces: 3D ones if it has more axes, and halves if it fills shared memory."""
         job = replace(job, combination=Combination(adds=adds))
         if steps := _steps(job):
             yield from steps

@@ -77,11 +77,15 @@ def translate(recipe: Recipe, constant: complex, input: DType, output: DType) ->
         if isinstance(weights, Placement):
             return (Pass(weights, reaches, skips_zeros=skips_zeros),)
         parts = (weights.real, weights.imag) if weights.dtype.kind == "c" else (weights,)
-        return tuple(Pass(placed(part), reaches, skips_zeros=skips_zeros and _has_zeros(part)) for part in parts)
+        return tuple(
+            Pass(placed(part), reaches, skips_zeros=skips_zeros and _has_zeros(part)) for part in parts
+        )
 
     stages = tuple(tuple(map(stage, chain)) for chain in terms)
     # A constant pads the result of the pass before, and not its input, so it ties the passes to their order.
-    program = Program(stages, recipe.is_magnitude, constant, sums, is_linear and constant == 0, len(table) > 1)
+    program = Program(
+        stages, recipe.is_magnitude, constant, sums, is_linear and constant == 0, len(table) > 1
+    )
     return program, np.concatenate(table)
 
 
@@ -109,7 +113,7 @@ def _sums(filters: list[Filter], constant: complex, input: DType, output: DType)
 
 
 def _as_one_filter(terms: tuple[Chain, ...]) -> tuple[Chain, ...]:
-    """A sum of short 1D filters along two or three different axes is one dense filter, shaped like a cross."""
+    """A sum of short 1D filters along two or three axes is one dense filter, shaped like a cross."""
     if not 2 <= len(terms) <= 3 or any(len(chain) != 1 for chain in terms):
         return terms
     arms = sorted((chain[0] for chain in terms), key=lambda arm: arm.reaches)

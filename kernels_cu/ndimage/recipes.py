@@ -53,6 +53,11 @@ def _one(only: Filter) -> Recipe:
     return Recipe(((only,),), promotes=True)
 
 
+def _columns(axes: Sequence[int], **options: Any) -> list[list[Any]]:
+    """Each option's value for each axis."""
+    return [for_each(name, value, len(axes)) for name, value in options.items()]
+
+
 def _oriented(weights: Any, is_convolution: bool) -> Any:
     if is_convolution:
         return weights[(slice(None, None, -1),) * weights.ndim]
@@ -68,7 +73,9 @@ def dense(rank: int, weights: Any, is_convolution: bool, mode: Any, origin: Any,
         )
     # In SciPy the weights' axes go with the input's in order, whatever the order of `axes`. The origins do
     # too, but only if every axis is filtered.
-    origins = dict(zip(chosen if len(chosen) < rank else range(rank), for_each("origin", origin, len(chosen))))
+    origins = dict(
+        zip(chosen if len(chosen) < rank else range(rank), for_each("origin", origin, len(chosen)))
+    )
     reaches = tuple(
         arguments.reach(axis, taps, mode, origins[axis], is_convolution)
         for axis, taps in zip(sorted(chosen), weights.shape)
@@ -90,12 +97,11 @@ def line(rank: int, weights: Any, is_convolution: bool, axis: Any, mode: Any, or
 def lines(rank: int, *given: Any) -> Recipe:
     *weights, mode, origin, axes = given
     chosen = arguments.axes(axes, rank)
-    each = (for_each(*pair, len(chosen)) for pair in (("weights", weights), ("mode", mode), ("origin", origin)))
-    filters, modes, origins = each
+    filters, modes, origins = _columns(chosen, weights=weights, mode=mode, origin=origin)
     return Recipe((tuple(map(_line, filters, chosen, modes, origins)),), promotes=True)
 
 
-def _gaussian(axis: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any) -> Filter:
+def _gaussian(truncate: Any, axis: int, sigma: Any, order: Any, mode: Any, radius: Any) -> Filter:
     """The Gaussian's n-th derivative is itself times the Hermite polynomial of that degree."""
     sigma, order = float(sigma), arguments.integer("order", order)
     cause = f"sigma is {sigma} and truncate is {truncate}, so the radius" if radius is None else "radius"
@@ -108,19 +114,19 @@ def _gaussian(axis: int, sigma: Any, order: Any, mode: Any, truncate: Any, radiu
         raise ZeroDivisionError("sigma is 0; expected a positive number")
     distance = np.arange(-int(radius), int(radius) + 1) / sigma
     bell = np.exp(-(distance**2) / 2)
-    polynomial = hermeval(distance, [0] * order + [1]) / sigma**order  # type: ignore[no-untyped-call]
+    polynomial = hermeval(distance, [0] * order + [1]) / sigma**order
     return _line(polynomial * bell / bell.sum(), axis, mode)
 
 
-def gaussian_line(rank: int, axis: Any, *options: Any) -> Recipe:
-    return _one(_gaussian(arguments.axis(axis, rank), *options))
+def gaussian_line(rank: int, truncate: Any, axis: Any, *options: Any) -> Recipe:
+    return _one(_gaussian(truncate, arguments.axis(axis, rank), *options))
 
 
 def gaussian(rank: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any, axes: Any) -> Recipe:
     chosen = arguments.axes(axes, rank)
-    named = ("sigma", sigma), ("order", order), ("mode", mode), ("radius", radius)
-    rows = zip(chosen, *(for_each(*pair, len(chosen)) for pair in named))
-    return Recipe((tuple(_gaussian(*row[:4], truncate, row[4]) for row in rows if row[1] > 1e-15),))
+    sigmas, *others = _columns(chosen, sigma=sigma, order=order, mode=mode, radius=radius)
+    rows = (row for row in zip(chosen, sigmas, *others) if row[1] > 1e-15)
+    return Recipe((tuple(_gaussian(truncate, *row) for row in rows),))
 
 
 def gaussian_derivatives(
@@ -158,8 +164,7 @@ def box_line(rank: int, axis: Any, *options: Any) -> Recipe:
 
 def box(rank: int, size: Any, mode: Any, origin: Any, axes: Any) -> Recipe:
     chosen = arguments.axes(axes, rank)
-    named = ("size", size), ("mode", mode), ("origin", origin)
-    rows = zip(chosen, *(for_each(*pair, len(chosen)) for pair in named))
+    rows = zip(chosen, *_columns(chosen, size=size, mode=mode, origin=origin))
     chain = tuple(_mean(axis, int(taps), *rest) for axis, taps, *rest in rows if taps > 1)
     return Recipe((chain,), promotes=True)
 

@@ -45,24 +45,7 @@ def apply(request: Request, input: Any, output: Any) -> Array:
     is_complex = input.dtype.kind == "c" or any(each.dtype.kind == "c" for each in weights)
     dtype = arguments.result_dtype(output, input.dtype, is_complex)
 
-    described = tuple((each.shape, each.dtype, each.strides) for each in weights) if stay else weights
-    try:
-        values = _frozen((*request.options, request.cval)), described if stay else _frozen(weights)
-        key = backend, request.recipe, values, input.ndim, input.dtype, dtype
-    except TypeError:
-        key = None
-    if (translation := _translations.get(key)) is None:
-        if stay:
-            described = [Placement(name, w.shape, w.dtype, w.strides) for name, w in zip(WEIGHTS, weights)]
-        recipe, constant = checked(request, described, input.ndim, input.dtype)
-        program, table = programs.translate(recipe, constant, input.dtype, dtype)
-        translation = _Translation(program, _uploaded(backend, table), recipe.promotes)
-        if len(_translations) >= _CAPACITY:
-            _translations.clear()
-        if key:
-            _translations[key] = translation
-
-    program, table, promotes = translation
+    program, table, promotes = _translation(backend, request, weights, stay, input, dtype)
     if is_complex:
         arguments.check_promotion(output, promotes)
     output = backend.empty(input.shape, dtype) if is_new else output
@@ -72,10 +55,36 @@ def apply(request: Request, input: Any, output: Any) -> Array:
         return engine.fill(planning.plan, program, (*operands, output))
     # The kernels see a complex number as two real ones, so they cannot square it.
     alone = (replace(program, terms=(term,), is_magnitude=False) for term in program.terms)
-    terms = (engine.fill(planning.plan, each, (*operands, backend.empty(input.shape, dtype))) for each in alone)
+    terms = (
+        engine.fill(planning.plan, each, (*operands, backend.empty(input.shape, dtype))) for each in alone
+    )
     with np.errstate(all="ignore"):
         output[...] = np.sqrt(sum(term * term for term in terms))
     return output
+
+
+def _translation(
+    backend: Backend, request: Request, weights: list[Array], stay: bool, input: Array, dtype: DType
+) -> _Translation:
+    """Weights that stay on the GPU count by their placement, and the others by their values."""
+    try:
+        described = tuple((w.shape, w.dtype, w.strides) for w in weights) if stay else _frozen(weights)
+        options = _frozen((*request.options, request.cval))
+        key: Hashable = backend, request.recipe, options, described, input.ndim, input.dtype, dtype
+    except TypeError:  # An option is not plain, such as a generator.
+        key = None
+    if known := _translations.get(key):
+        return known
+    if stay:
+        weights = [Placement(name, w.shape, w.dtype, w.strides) for name, w in zip(WEIGHTS, weights)]
+    recipe, constant = checked(request, weights, input.ndim, input.dtype)
+    program, table = programs.translate(recipe, constant, input.dtype, dtype)
+    translation = _Translation(program, _uploaded(backend, table), recipe.promotes)
+    if len(_translations) >= _CAPACITY:
+        _translations.clear()
+    if key:
+        _translations[key] = translation
+    return translation
 
 
 def checked(request: Request, weights: Sequence[Any], rank: int, input: DType) -> tuple[Recipe, complex]:
@@ -109,7 +118,11 @@ def _may_stay(backend: Backend, weights: Sequence[Any], input: DType) -> bool:
     if not 0 < len(weights) <= len(WEIGHTS):
         return False
     for each in weights:
-        if type(each) is not backend.array_type or each.dtype != weights[0].dtype or each.dtype.char not in "fd":
+        if (
+            type(each) is not backend.array_type
+            or each.dtype != weights[0].dtype
+            or each.dtype.char not in "fd"
+        ):
             return False
         backend.array("weights", each)  # It must be on the input's GPU.
         if backend.address(each) % each.itemsize or any(stride % each.itemsize for stride in each.strides):
@@ -129,7 +142,9 @@ def _output(backend: Backend, output: Any, shape: Shape) -> Array:
     output = backend.adopt("out", output)
     if not isinstance(output, backend.array_type):
         kind, expected = type(output), backend.array_type.__module__
-        raise TypeError(f"output is a {kind.__module__}.{kind.__name__}; expected a dtype, or a {expected} array")
+        raise TypeError(
+            f"output is a {kind.__module__}.{kind.__name__}; expected a dtype, or a {expected} array"
+        )
     if not output.dtype.isnative:
         raise RuntimeError(f"output has dtype {output.dtype}; expected the machine's byte order")
     if output.shape != shape:

@@ -41,7 +41,7 @@ def emulate(arch: str = "sm_80", check: bool | None = None) -> Iterator[None]:
 def emulation() -> tuple[str, bool | None] | None:
     """The arguments of the :func:`emulate` that is in force, to repeat it in another thread or process."""
     emulator = _emulator.get()
-    return emulator and (emulator.device.arch, emulator.check)
+    return (emulator.device.arch, emulator.check) if emulator else None
 
 
 def observe(observer: Observer) -> AbstractContextManager[None]:

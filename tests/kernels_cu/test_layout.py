@@ -14,7 +14,9 @@ def test_the_root_holds_only_the_entry_points():
 
 
 def test_each_folder_of_algorithms_is_registered():
-    assert {path.parent.name for path in PACKAGE.glob("algorithms/*/__init__.py")} == set(ALGORITHMS)
+    """``separable`` takes a filter as factors, so only ``ndimage`` can use it."""
+    folders = {path.parent.name for path in PACKAGE.glob("algorithms/*/__init__.py")}
+    assert folders == {*ALGORITHMS, "separable"}
 
 
 def test_cuda_files_include_only_their_own_folder_and_the_shared_one():

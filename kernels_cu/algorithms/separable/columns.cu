@@ -1,8 +1,8 @@
 // A 1D filter along an axis that is not the contiguous one, such as the depth of a volume.
 //
 // A thread computes a run of 16 results down one column (8 in float64), and a warp's lanes take neighbouring
-// columns, so every load and store coalesces as it is. The values need no shared memory: the warps of a
-// block take runs that follow each other, and find each other's rows in the L1 cache.
+// columns, so every load and store coalesces as it is. The values need no shared memory: runs that follow
+// each other are computed at the same time, and find each other's rows in the cache.
 #include "image.cuh"
 #include "slide.cuh"
 
@@ -34,8 +34,8 @@ struct Stream {
   }
 };
 
-template <typename In, typename W, typename Acc, typename Out, bool kCombines, typename Index, int kMin = 2>
-__global__ void __launch_bounds__(256, kMin)
+template <typename In, typename W, typename Acc, typename Out, bool kCombines, typename Index>
+__global__ void __launch_bounds__(128, sizeof(Acc) == 4 ? 6 : 5)
     separable_columns(const In* __restrict__ x, const W* __restrict__ w, Out* y,
                       const __grid_constant__ Columns<Acc, Index> p) {
   constexpr int kRun = kChunk<Acc>;
@@ -44,7 +44,8 @@ __global__ void __launch_bounds__(256, kMin)
 
   unsigned block = blockIdx.x;
   const Index top = (static_cast<Index>(peel(block, p.down)) * blockDim.y + threadIdx.y) * kRun;
-  const Index column = static_cast<Index>(block) * blockDim.x + threadIdx.x, count = p.outer.size * p.inner.size;
+  const Index column = static_cast<Index>(block) * blockDim.x + threadIdx.x,
+              count = p.outer.size * p.inner.size;
   // A lane beyond the last column repeats it, because its warp needs all lanes to fetch.
   Index outer = min(column, count - 1);
   const Index inner = peel(outer, p.inner.size), first = top - p.rows.low;
@@ -52,7 +53,8 @@ __global__ void __launch_bounds__(256, kMin)
   Stream<In, Acc, Index> stream = {x + outer * p.outer.x_stride + inner * p.inner.x_stride, p, first,
                                    first + kRun + p.rows.taps - 1};
   stream.fetch();
-  stage_filters(filter, 1, p.rows.taps, [&](int, int tap) { return weight_at<Acc>(w, tap * p.rows.w_stride); });
+  stage_filters(filter, 1, p.rows.taps,
+                [&](int, int tap) { return weight_at<Acc>(w, tap * p.rows.w_stride); });
   stream.advance();
   __syncthreads();  // The filter is in.
   if (top >= p.rows.size) return;

@@ -42,9 +42,8 @@ struct Ring {
   }
 };
 
-template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kCombines, typename Index,
-          int kMin = 2>
-__global__ void __launch_bounds__(384, kMin)
+template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kCombines, typename Index>
+__global__ void __launch_bounds__(384, sizeof(Acc) == 4 ? 2 : 1)
     separable_fused(const In* __restrict__ x, const W* __restrict__ w_down, const W* __restrict__ w_across,
                     Out* y, const __grid_constant__ Strips<Acc, Index> p) {
   constexpr int kRows = kChunk<Acc>;
@@ -66,7 +65,8 @@ __global__ void __launch_bounds__(384, kMin)
 
   Fetched<In, Acc, kRows> ahead;
   ahead.fetch(x, p.rows, top - p.rows.low);
-  stage_filters(filter_down, 1, p.rows.taps, [&](int, int tap) { return weight_at<Acc>(w_down, tap * p.rows.w_stride); });
+  stage_filters(filter_down, 1, p.rows.taps,
+                [&](int, int tap) { return weight_at<Acc>(w_down, tap * p.rows.w_stride); });
   stage_filters(filter_across, 1, p.columns.taps,
                 [&](int, int tap) { return weight_at<Acc>(w_across, tap * p.columns.w_stride); });
   __syncthreads();  // The filters are in.
@@ -76,8 +76,8 @@ __global__ void __launch_bounds__(384, kMin)
   Ring<Acc> ring = {slabs, thread * kPitch<Acc>, slab, (lag + 1) * slab};
   // From this thread's column to its segment.
   const int segment = thread / kRows;
-  const int to_segment = (segment / kChannels * kRows * kChannels + segment % kChannels - thread) * kPitch<Acc> +
-                         thread % kRows;
+  const int to_segment =
+      (segment / kChannels * kRows * kChannels + segment % kChannels - thread) * kPitch<Acc> + thread % kRows;
 
   for (int row = -lag * kRows; row < height; row += kRows) {
     Acc sums[kRows];
@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(384, kMin)
 #pragma unroll
       for (int i = 0; i < kRows; ++i) sums[i] = ring[i];
       p.finish.template store_run<kCombines>(y + (top + row) * p.rows.y_stride + pixel * p.columns.y_stride,
-                                                p.rows.y_stride, sums, static_cast<Index>(height - row));
+                                             p.rows.y_stride, sums, static_cast<Index>(height - row));
     }
   }
 }

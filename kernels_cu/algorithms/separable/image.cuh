@@ -103,7 +103,8 @@ struct Finish {
 
   // Stores the first `count` of a run of results that lie `stride` apart.
   template <bool kCombines, typename Index, typename Out, int kRun>
-  __device__ __forceinline__ void store_run(Out* y, Index stride, const Acc (&sums)[kRun], Index count) const {
+  __device__ __forceinline__ void store_run(Out* y, Index stride, const Acc (&sums)[kRun],
+                                            Index count) const {
     y = opaque(y);
     if (count >= kRun) {
 #pragma unroll

@@ -68,14 +68,16 @@ class Job:
         batch = [axis for axis in axes if not axis.mode]
         if len(self.passes) == 2:
             down, across = (memory_order(self.y).index(each.reaches[0].axis) for each in self.passes)
-            return self._fused(batch, *filtered, channels) if axes[-1].mode and down < across else None
+            rows, columns = filtered
+            return self._fused(batch, rows, columns, channels) if axes[-1].mode and down < across else None
         if axes[-1].mode is None and len(filtered) == 1 and not self.passes[0].skips_zeros:
             return self._columns([*batch, channels], filtered[0])
         if axes[-1].mode is None and len(filtered) < 3:  # Each row of the filter has one tap.
             filtered.append(batch.pop())
         if len(filtered) == 1 and batch:
             filtered.insert(0, batch.pop())
-        return self._rows(batch, *[_Axis()] * (3 - len(filtered)), *filtered, channels)
+        depth, rows, columns = [_Axis(), _Axis(), *filtered][-3:]
+        return self._rows(batch, depth, rows, columns, channels)
 
     def _axes(self) -> list[_Axis]:
         """From y's slowest to its fastest. Neighbours that are not filtered merge where the strides allow."""
@@ -118,10 +120,10 @@ class Job:
         return self._launches("fused", (channels.size,), blocks, (tile.threads, 1), tile, fields, looped)
 
     def _columns(self, batch: list[_Axis], rows: _Axis) -> tuple[Step, ...] | None:
-        tile = tiles.column_runs(rows.size, rows.taps, self.sums, self.device)
+        outer, inner, looped = _split([axis for axis in batch if axis.size > 1])
+        tile = tiles.column_runs(outer.size * inner.size, rows.taps, self.sums, self.device)
         if tile is None:
             return None
-        outer, inner, looped = _split([axis for axis in batch if axis.size > 1])
         down = ceil_div(rows.size, tile.rows)
         fields = {
             **self._packed(outer=outer, inner=inner, rows=rows),
@@ -171,7 +173,9 @@ class Job:
     def _packed(self, **axes: _Axis) -> dict[str, np.void]:
         def packed(axis: _Axis) -> np.void:
             mode = padding.MODES.index(axis.mode or "replicate")
-            return struct(self._index, **axis._asdict() | {"taps": np.int32(axis.taps), "mode": np.int32(mode)})
+            return struct(
+                self._index, **axis._asdict() | {"taps": np.int32(axis.taps), "mode": np.int32(mode)}
+            )
 
         return {name: packed(axis) for name, axis in axes.items()}
 
@@ -196,9 +200,10 @@ class Job:
         looped: Sequence[_Axis],
     ) -> tuple[Step, ...]:
         weights = [each.w for each in self.passes]
-        types = map(type_name, (self.x.dtype, weights[0].dtype if weights[0] else self.sums, self.sums, self.y.dtype))
-        template = *types, *options, self.combination != PLAIN, type_name(self._index)
-        template += (tiles.TUNE[name],) if name in tiles.TUNE else ()
+        types = map(
+            type_name, (self.x.dtype, weights[0].dtype if weights[0] else self.sums, self.sums, self.y.dtype)
+        )
+        template: tuple[Any, ...] = *types, *options, self.combination != PLAIN, type_name(self._index)
         kernel = library_kernel(f"algorithms/separable/{name}.cu", f"separable_{name}", *template)
         launch = Launch(kernel, (blocks, 1, 1), (*block, 1), tile.shared_bytes)
         finish = struct(scale=self._scale(self.passes[-1]), **self.combination._asdict())

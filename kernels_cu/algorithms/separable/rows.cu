@@ -86,7 +86,8 @@ __device__ __forceinline__ void load_tile(Acc* tile, const In* x, Index top, Ind
     } else {
       Index sources[kPatch];
 #pragma unroll
-      for (int i = 0; i < kPatch; ++i) sources[i] = line < 0 ? -1 : source_along(moving, first + i * patch.step);
+      for (int i = 0; i < kPatch; ++i)
+        sources[i] = line < 0 ? -1 : source_along(moving, first + i * patch.step);
 #pragma unroll
       for (int i = 0; i < kPatch; ++i) {
         values[i] = sources[i] < 0 ? p.constant : convert<Acc>(x[start + sources[i] * moving.x_stride]);
@@ -109,14 +110,15 @@ __device__ __forceinline__ void store_tile(const Acc* tile, Out* y, int rows, in
     const Index offset = patch.row * p.rows.y_stride + patch.column / kChannels * p.columns.y_stride +
                          patch.column % kChannels * p.channels.y_stride;
     const Index stride = kIsFlat ? patch.step * p.columns.y_stride : p.rows.y_stride;
-    p.finish.template store_run<kCombines, Index>(y + offset, stride, sums, patch.inside(rows, columns, p.stored));
+    p.finish.template store_run<kCombines, Index>(y + offset, stride, sums,
+                                                  patch.inside(rows, columns, p.stored));
   }
 }
 
 // kTaps is the width of a small dense filter, whose rows are too short to repay a loop. Otherwise it is 0.
 template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kIsFlat, int kTaps,
-          bool kCombines, typename Index, int kMin = 4>
-__global__ void __launch_bounds__(256, kMin)
+          bool kCombines, typename Index>
+__global__ void __launch_bounds__(256, 4)
     separable_rows(const In* __restrict__ x, const W* __restrict__ w, Out* y,
                    const __grid_constant__ Tiles<Acc, Index> p) {
   constexpr int kRun = kChunk<Acc> + 1;
@@ -130,8 +132,8 @@ __global__ void __launch_bounds__(256, kMin)
   const Index top = static_cast<Index>(peel(block, p.down)) * p.height;
   const Index plane = peel(block, p.deep), inner = peel(block, p.inners), outer = block;
   x += outer * p.outer.x_stride + inner * p.inner.x_stride;
-  y += outer * p.outer.y_stride + inner * p.inner.y_stride + plane * p.depth.y_stride + top * p.rows.y_stride +
-       left * p.columns.y_stride;
+  y += outer * p.outer.y_stride + inner * p.inner.y_stride + plane * p.depth.y_stride +
+       top * p.rows.y_stride + left * p.columns.y_stride;
   const int rows = min(static_cast<Index>(p.height), p.rows.size - top);
   const int columns = min(static_cast<Index>(p.width), p.columns.size - left) * kChannels;
 
@@ -143,8 +145,8 @@ __global__ void __launch_bounds__(256, kMin)
   Acc sums[kRun] = {};
   for (int tap = 0; tap < p.depth.taps; ++tap) {
     const Index source = source_along<Index>(p.depth, plane - p.depth.low + tap);
-    load_tile<kChannels, kIsFlat>(tile, source < 0 ? nullptr : x + source * p.depth.x_stride, top - p.rows.low,
-                                  left - p.columns.low, p);
+    load_tile<kChannels, kIsFlat>(tile, source < 0 ? nullptr : x + source * p.depth.x_stride,
+                                  top - p.rows.low, left - p.columns.low, p);
     bool has_zeros = false;
     stage_filters(filters, p.rows.taps, taps, [&](int down, int across) {
       const Acc weight =

@@ -77,7 +77,8 @@ __device__ __forceinline__ void add_chunk(Acc (&sums)[kRun], Acc (&window)[kRun 
 // sums[i] += filter[tap] * value[i + tap], over all taps. `values` is a cursor: values[j] is the j-th value
 // from where it stands, and advance(n) moves it on.
 template <bool kSkipsZeros = false, typename Acc, int kRun, typename Values>
-__device__ __forceinline__ void slide(Acc (&sums)[kRun], const Weights<Acc>* filter, Values values, int taps) {
+__device__ __forceinline__ void slide(Acc (&sums)[kRun], const Weights<Acc>* filter, Values values,
+                                      int taps) {
   Acc window[kRun + kChunk<Acc>];
 #pragma unroll
   for (int i = 0; i < kRun; ++i) window[i] = values[i];

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernels_cu.plan.indexing import WARP, ceil_div, even_part
@@ -11,9 +12,14 @@ from refconv.dtypes import DType
 
 PATCH = 8
 """``kPatch`` of ``rows.cu``."""
-_FUSED_THREADS, _THREADS = 384, 256
+_STRIP_THREADS, _COLUMN_THREADS, _ROW_THREADS = 384, 128, 256
 """The kernels' launch bounds."""
-TUNE: dict[str, int] = {}
+_RESIDENT_THREADS = {4: 768, 8: 704}
+"""How many threads of ``fused.cu`` an SM has registers for, by the size of a sum."""
+_TALLEST = 2**20
+"""A strip counts its rows in an int."""
+_FEW_TAPS = 100
+"""A dense filter up to this size spends its time on loads, which smaller blocks overlap better."""
 
 
 def chunk(sums: DType) -> int:
@@ -54,28 +60,46 @@ class Tile(NamedTuple):
 def strip(
     shape: tuple[int, int, int], channels: int, taps: tuple[int, int], sums: DType, device: Device
 ) -> Tile | None:
-    """For ``fused.cu`` on ``(images, rows, pixels)``, or None if the halo would be most of a block's work."""
+    """For ``fused.cu`` on ``(images, rows, pixels)``, or None if two launches would be faster.
+
+    They are once the halo is a third of a block's columns, or the ring leaves room for only a few warps.
+    """
     (images, rows, pixels), run = shape, chunk(sums)
     halo, segment = (taps[1] - 1) * channels, run * channels
     filters = filter_bytes(taps[0], sums) + filter_bytes(taps[1], sums)
     column_bytes = (ceil_div(taps[0] - 1, run) + 1) * (run + 1) * sums.itemsize
-    most = min(TUNE.get("threads", 288), (device.shared_bytes - filters) // column_bytes // WARP * WARP)
-    widest = (most - halo) // segment
-    if widest * segment < max(halo // 2, 1):
+    most = min(_STRIP_THREADS, (device.shared_bytes - filters) // column_bytes // WARP * WARP)
+    if most < max(_STRIP_THREADS // 2, 3 * halo, halo + segment):
         return None
-    width = even_part(ceil_div(pixels, run), widest) * segment
-    threads = _whole_warps(width + halo)
-    strips = images * ceil_div(pixels * channels, width)
-    parts = ceil_div(8 * device.multiprocessors, strips)
-    height = ceil_div(ceil_div(rows, parts), run) * run
-    return Tile(TUNE.get("height", height), width, threads, filters + threads * column_bytes)
+
+    def tiles(threads: int) -> Iterator[Tile]:
+        """For each number of blocks on an SM, the strips that make about as many."""
+        width = even_part(ceil_div(pixels, run), (threads - halo) // segment) * segment
+        threads, strips = _whole_warps(width + halo), images * ceil_div(pixels * channels, width)
+        for count in range(1, 9):
+            height = ceil_div(rows, run * max(count * device.multiprocessors // strips, 1)) * run
+            yield Tile(min(height, _TALLEST), width, threads, filters + threads * column_bytes)
+
+    def time(tile: Tile) -> float:
+        """That of the busiest SM, in no unit. The constants are a fit to times on an H100."""
+        blocks = images * ceil_div(rows, tile.rows) * ceil_div(pixels * channels, tile.columns)
+        count = ceil_div(blocks, device.multiprocessors)
+        at_once = min(
+            _RESIDENT_THREADS[sums.itemsize] // tile.threads, device.shared_bytes // tile.shared_bytes
+        )
+        # Each round of blocks waits at its barriers for as long as 128 more threads would work.
+        threads = count * tile.threads + 128 * ceil_div(count, at_once)
+        each_row = 30 + taps[0] + taps[1] * tile.columns / tile.threads
+        return threads * (tile.rows * each_row + 10 * (taps[0] + run))
+
+    counts = (threads for threads in range(most, min(most, 128) - 1, -WARP) if threads >= halo + segment)
+    return min((tile for threads in counts for tile in tiles(threads)), key=time)
 
 
-def column_runs(rows: int, taps: int, sums: DType, device: Device) -> Tile | None:
-    """For ``columns.cu``, or None if the filter does not fit."""
-    runs = min(TUNE.get("runs", 4), 1 << (ceil_div(rows, chunk(sums)) - 1).bit_length())
-    threads = TUNE.get("cthreads", _THREADS)
-    tile = Tile(runs * chunk(sums), threads // runs, threads, filter_bytes(taps, sums))
+def column_runs(columns: int, taps: int, sums: DType, device: Device) -> Tile | None:
+    """For ``columns.cu``, or None if the filter does not fit. With few columns, warps take several runs."""
+    runs = _COLUMN_THREADS // min(_whole_warps(columns), _COLUMN_THREADS)
+    tile = Tile(runs * chunk(sums), _COLUMN_THREADS // runs, _COLUMN_THREADS, filter_bytes(taps, sums))
     return tile if tile.shared_bytes <= device.shared_bytes else None
 
 
@@ -85,7 +109,7 @@ def row_runs(
     """For ``rows.cu`` on ``(rows, pixels)``, or None if the filter does not fit."""
     (rows, pixels), run = shape, chunk(sums) + 1
     lanes = 128 // sums.itemsize  # That are served at once, each from its own bank.
-    threads = TUNE.get("rthreads", _THREADS)
+    threads = _ROW_THREADS // 2 if taps[0] > 1 and math.prod(taps) <= _FEW_TAPS else _ROW_THREADS
 
     def tile(runs: int, most_rows: int) -> Tile:
         across, height = runs * channels, min(rows, most_rows)
@@ -104,8 +128,6 @@ def row_runs(
 
     most = min(threads // channels, ceil_div(pixels, run))
     counts = {most, *(1 << power for power in range(2, most.bit_length()))}
-    if "across" in TUNE:
-        counts = {TUNE["across"]}
     options = []
     for runs in sorted(counts):
         height = threads // (runs * channels)

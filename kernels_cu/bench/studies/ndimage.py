@@ -26,7 +26,11 @@ from refconv.dtypes import Array
 FORMAT = Format("refconv-ndimage", 1)
 SUITE = "ndimage"
 
-_PEERS = {"cupy": "cupyx.scipy.ndimage", "fft": "cupyx.scipy.signal", "cucim": "cucim.skimage._vendored.ndimage"}
+_PEERS = {
+    "cupy": "cupyx.scipy.ndimage",
+    "fft": "cupyx.scipy.signal",
+    "cucim": "cucim.skimage._vendored.ndimage",
+}
 _CHECKED = 6
 """The side of each box of results that is compared with SciPy's."""
 _MAX_PROCESSES = 12
@@ -53,7 +57,9 @@ class Job(NamedTuple):
     def operands(self, xp: Any) -> tuple[Array, Array]:
         """Random grey levels, and positive weights whose sum is 1."""
         x = (255 * xp.random.default_rng(0).random(self.shape, np.float32)).astype(self.dtype)
-        w = np.random.default_rng(1).random((self.size,) * (len(self.shape) if self.kind == "correlate" else 1))
+        w = np.random.default_rng(1).random(
+            (self.size,) * (len(self.shape) if self.kind == "correlate" else 1)
+        )
         return x, xp.asarray((w / w.sum()).astype(np.promote_types(self.dtype, np.float32)))
 
     def call(self, module: Any, x: Array, w: Array, **options: Any) -> Callable[[], Array]:
@@ -114,12 +120,15 @@ def _compile(job: Job, with_peers: bool) -> None:
     import cupy
 
     x, w = job._replace(shape=tuple(min(size, 160) for size in job.shape)).operands(cupy)
-    for call in job.call(ndimage, x, w), *_routes(job, x, w, _installed_peers() if with_peers else {}).values():
+    for call in (
+        job.call(ndimage, x, w),
+        *_routes(job, x, w, _installed_peers() if with_peers else {}).values(),
+    ):
         call()
 
 
 def verify(job: Job, x: Array, w: Array, y: Array) -> None:
-    """Compare the first corner, the centre and the last corner with SciPy's, on crops that hold their halo."""
+    """Compare the first corner, the centre and the last corner with SciPy's, on crops with their halo."""
     from scipy import ndimage as reference
 
     def on_host(array: Array) -> Array:
@@ -129,7 +138,9 @@ def verify(job: Job, x: Array, w: Array, y: Array) -> None:
         starts = [int(place * max(size - _CHECKED, 0)) for size in job.shape]
         radii = [job.radius * (job.axis in (None, axis)) for axis in range(x.ndim)]
         lows = [min(start, radius) for start, radius in zip(starts, radii)]
-        crop = [slice(start - low, start + _CHECKED + radius) for start, low, radius in zip(starts, lows, radii)]
+        crop = [
+            slice(start - low, start + _CHECKED + radius) for start, low, radius in zip(starts, lows, radii)
+        ]
         expected = job.call(reference, on_host(x[*crop]), on_host(w))()
         expected = expected[*(slice(low, low + _CHECKED) for low in lows)].astype(float)
         actual = on_host(y[*(slice(start, start + _CHECKED) for start in starts)])
@@ -146,7 +157,12 @@ def measure(job: Job, rig: Rig, peers: dict[str, Any]) -> Record:
     except AssertionError as error:
         return {**head, "failure": str(error)}
     times = {route: round(rig.microseconds(call), 1) for route, call in _routes(job, x, w, peers).items()}
-    return {**head, "us": round(rig.microseconds(ours), 1), "extra_bytes": rig.extra_bytes(ours), "peer_us": times}
+    return {
+        **head,
+        "us": round(rig.microseconds(ours), 1),
+        "extra_bytes": rig.extra_bytes(ours),
+        "peer_us": times,
+    }
 
 
 def run(jobs: Sequence[Job], rig: Rig, with_peers: bool, file: Path | None) -> Record:

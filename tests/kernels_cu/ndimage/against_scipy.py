@@ -90,7 +90,9 @@ def draw(rng, name, dtype, shapes=None, output=None):
     else:
         rank = rng.choice([1, 2, 2, 2, 3, 3, 4])
         most = {1: 700, 2: 70, 3: 20, 4: 7}[rank]
-        shape = [rng.choice([1, 2, 3, *rng.integers(1, most, 7)]) * (rng.random() > 0.01) for _ in range(rank)]
+        shape = [
+            rng.choice([1, 2, 3, *rng.integers(1, most, 7)]) * (rng.random() > 0.01) for _ in range(rank)
+        ]
     x, rank = image(rng, shape, dtype), len(shape)
     is_integer, is_complex = np.dtype(output or dtype).kind in "biu", x.dtype.kind == "c"
     axes = [int(axis) for axis in rng.permutation(rank)[: rng.integers(1, rank + 1)]]
@@ -166,7 +168,9 @@ def assert_agrees(call, actual, expected):
         # A pass may land on the other side of a whole number. Derivatives add up a term for each axis.
         has_terms = call.name in ("gaussian_laplace", "gaussian_gradient_magnitude")
         allowed = 0 if is_exact(call) else rank * (rank if has_terms else 1)
-        np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, allowed, err_msg=repr(call))
+        np.testing.assert_allclose(
+            actual.astype(float), expected.astype(float), 0, allowed, err_msg=repr(call)
+        )
         return
     epsilon = {"bfloat16": 2**-7}.get(actual.dtype.name) or np.finfo(actual.dtype).eps
     actual, expected = actual.astype(complex), expected.astype(complex)
@@ -175,7 +179,9 @@ def assert_agrees(call, actual, expected):
     # Cancellation leaves errors of the size of the terms, and not of the result.
     sizes = (np.abs(each[np.isfinite(each)].astype(complex)).max(initial=4) for each in (call.x, expected))
     roundings = 2 if epsilon > 1e-4 else 16
-    np.testing.assert_allclose(actual, expected, 0, roundings * rank * epsilon * max(sizes), err_msg=repr(call))
+    np.testing.assert_allclose(
+        actual, expected, 0, roundings * rank * epsilon * max(sizes), err_msg=repr(call)
+    )
 
 
 def check(cuda, call):

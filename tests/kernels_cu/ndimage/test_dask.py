@@ -58,7 +58,9 @@ def test_chunks_on_the_gpu_stay_there(cuda, cupy):
     lazy = da.from_array(cupy.asarray(X), 15, asarray=False)
     result = ndimage.gaussian_laplace(lazy, 1, mode=("wrap", "nearest")).compute()
     assert isinstance(result, cupy.ndarray)
-    np.testing.assert_array_equal(result.get(), ours(cuda, "gaussian_laplace", X, 1, mode=("wrap", "nearest")))
+    np.testing.assert_array_equal(
+        result.get(), ours(cuda, "gaussian_laplace", X, 1, mode=("wrap", "nearest"))
+    )
 
 
 @pytest.mark.slow
@@ -69,7 +71,9 @@ def test_zarr_to_zarr_on_two_worker_processes(cuda, tmp_path):
     da.from_array(x, (3, 15, 22)).to_zarr(tmp_path / "in.zarr")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        ndimage.gaussian_filter(da.from_zarr(tmp_path / "in.zarr"), 1.5, mode="wrap").to_zarr(tmp_path / "out.zarr")
+        ndimage.gaussian_filter(da.from_zarr(tmp_path / "in.zarr"), 1.5, mode="wrap").to_zarr(
+            tmp_path / "out.zarr"
+        )
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
     assert not cuda.ran
     expected = ours(cuda, "gaussian_filter", x, 1.5, mode="wrap")

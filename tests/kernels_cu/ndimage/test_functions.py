@@ -140,7 +140,9 @@ def test_a_large_filter_runs_on_tensor_cores_unless_it_has_zeros(cuda, has_zeros
 
 @pytest.mark.slow
 def test_a_filter_beyond_shared_memory_is_summed_in_pieces(cuda):
-    x = np.float32(seeded().integers(9, size=(9, 20)))  # So long a sum in float32 is exact only if it is whole.
+    x = np.float32(
+        seeded().integers(9, size=(9, 20))
+    )  # So long a sum in float32 is exact only if it is whole.
     check(cuda, Call("uniform_filter1d", x, (70_001, 0), {"mode": "wrap", "origin": 5}))
     assert cuda.ran.count(COLUMNS) >= 2
 
@@ -185,7 +187,11 @@ def test_the_output_may_be_the_input_or_overlap_it(cuda, name, shape):
 @pytest.mark.slow
 def test_strided_outputs_and_many_batch_axes(cuda):
     rng = seeded()
-    for shape, sigma in [((20, 30), 1), ((3, 2, 4, 3, 9, 10), (0, 0, 0, 0, 1, 1)), ((9, 10, 11), (1, 0, 2))] * 3:
+    for shape, sigma in [
+        ((20, 30), 1),
+        ((3, 2, 4, 3, 9, 10), (0, 0, 0, 0, 1, 1)),
+        ((9, 10, 11), (1, 0, 2)),
+    ] * 3:
         x = scrambled(rng, image(rng, shape, "float32"))
         output = cuda.to_device(scrambled(rng, np.zeros_like(x)))
         ndimage.gaussian_filter(cuda.to_device(x), sigma, output=output)

@@ -53,8 +53,18 @@ CALLS = [
     ((1, 1, 4096), (300,), np.float32, {"algorithm": "tiled_direct"}),
 ]
 
+# The function of ndimage, x's shape and dtype, and the second argument.
+FILTERS = [
+    ("gaussian_filter", (4, 20, 20), np.uint16, 1),
+    ("gaussian_gradient_magnitude", (20, 20, 3), np.float16, (1, 1, 0)),
+    ("correlate", (20, 20), np.float32, np.ones((3, 3))),
+    ("gaussian_laplace", (900,), np.int64, 1),
+    ("uniform_filter", (4, 20, 20), np.float64, 3),
+    ("correlate", (20, 20), bfloat16, np.ones((3, 40))),
+]
 
-def launches(arch, calls, monkeypatch):
+
+def launches(arch, calls, monkeypatch, filters=()):
     """What the dispatcher would launch on ``arch``, with the arguments, without running any of it."""
     seen = {}
 
@@ -73,6 +83,8 @@ def launches(arch, calls, monkeypatch):
             y, pullback = kernels_cu.conv_vjp(x, w, bias, **options)
             pullback(y)
             kernels_cu.conv(x, w, bias, residual=y, **options)
+        for name, shape, dtype, argument in filters:
+            getattr(kernels_cu.ndimage, name)(np.zeros(shape, dtype), argument)
     return seen
 
 
@@ -97,7 +109,8 @@ def test_the_calls_reach_every_kernel(monkeypatch):
         for name in re.findall(r"__global__ void(?: __launch_bounds__\(.*\))?\s+(\w+)\(", source)
     }
     assert len(declared) == sum(source.count("__global__") for source in sources.values())
-    assert {(kernel.filename, kernel.name) for kernel in launches("sm_80", CALLS, monkeypatch)} == declared
+    seen = launches("sm_80", CALLS, monkeypatch, FILTERS)
+    assert {(kernel.filename, kernel.name) for kernel in seen} == declared
 
 
 def test_the_tuned_path_compiles_for_the_oldest_gpu(monkeypatch):
@@ -109,7 +122,7 @@ def test_the_tuned_path_compiles_for_the_oldest_gpu(monkeypatch):
 def test_every_kernel_compiles(third, monkeypatch):
     """Without a GPU, for the oldest architecture and one of the later ones."""
     for arch in ARCHITECTURES if has_gpu() else (ARCHITECTURES[0], ARCHITECTURES[1 + third]):
-        assert_compile(launches(arch, CALLS[third::3], monkeypatch), arch)
+        assert_compile(launches(arch, CALLS[third::3], monkeypatch, FILTERS[third::3]), arch)
 
 
 def test_a_compile_error_names_the_line():
