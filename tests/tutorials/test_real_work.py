@@ -34,6 +34,13 @@ def test_the_gpu_deblurs_as_scipy_does(run):
     assert program["difference"] < 1 / 255
 
 
+@pytest.mark.gpu
+def test_the_gpu_finds_scipys_blobs(run, cuda):
+    program = run("blobs")
+    assert cuda.ran == ["separable_fused"] * 2 * len(program["SIGMAS"])
+    assert len(program["blobs"]) > 50
+
+
 @pytest.mark.slow
 def test_without_weights_nothing_is_classified(run, monkeypatch, capsys):
     hub = pytest.importorskip("huggingface_hub")

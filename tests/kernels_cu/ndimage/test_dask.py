@@ -1,5 +1,6 @@
 """Dask arrays: the lazy result is the whole array's, and memory does not grow with the volume."""
 
+import runpy
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from kernels_cu import ndimage
 from tests.kernels_cu.ndimage.against_scipy import MODES, draw, image, ours
+from tests.libraries import ROOT
 
 da = pytest.importorskip("dask.array")
 
@@ -78,6 +80,18 @@ def test_zarr_to_zarr_on_two_worker_processes(cuda, tmp_path):
     assert not cuda.ran
     expected = ours(cuda, "gaussian_filter", x, 1.5, mode="wrap")
     np.testing.assert_array_equal(da.from_zarr(tmp_path / "out.zarr").compute(), expected)
+
+
+@pytest.mark.slow
+def test_the_guides_program(cuda, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("zarr")
+    x, files = image(np.random.default_rng(0), (8, 30, 44), "float32"), [tmp_path / "in", tmp_path / "out"]
+    da.from_array(x, (4, 15, 44)).to_zarr(files[0])
+    monkeypatch.setattr("sys.argv", ["", *map(str, files)])
+    expected = ours(cuda, "gaussian_filter", x, (1, 2, 2))
+    runpy.run_path(str(ROOT / "docs/examples/zarr_to_zarr.py"))
+    assert "100% Completed" in capsys.readouterr().out
+    np.testing.assert_array_equal(da.from_zarr(files[1]).compute(), expected)
 
 
 @pytest.mark.slow

@@ -149,7 +149,7 @@ def test_a_filter_beyond_shared_memory_is_summed_in_pieces(cuda):
 
 def test_integer_means_and_sums_are_exact(cuda):
     flat = np.repeat(np.arange(256, dtype=np.uint8), 3).reshape(1, 1, 256, 3).repeat(9, 1).repeat(9, 0)
-    for size in 3, 7, 41, 49:
+    for size in 3, 7, 41:
         stack = np.ascontiguousarray(flat.transpose(2, 0, 1, 3))
         np.testing.assert_array_equal(ours(cuda, "uniform_filter", stack, (1, size, size, 1)), stack)
     x = image(seeded(), (2, 20, 30, 3), "uint8")

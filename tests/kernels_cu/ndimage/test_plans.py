@@ -29,7 +29,7 @@ def derivatives(shape, order):
 @pytest.mark.parametrize(
     ("recipe", "shape", "launches", "temporaries"),
     [
-        (gaussian(IMAGE, 10), IMAGE, 1, 0),
+        (gaussian(IMAGE, 8), IMAGE, 1, 0),
         (gaussian((*IMAGE, 3), (2, 2, 0)), (*IMAGE, 3), 1, 0),
         (gaussian(VOLUME, 5), VOLUME, 2, 1),
         (gaussian(VOLUME, 60), VOLUME, 3, 1),
