@@ -1,7 +1,6 @@
 """Dask arrays: the lazy result is the whole array's, and memory does not grow with the volume."""
 
 import runpy
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from tests.kernels_cu.ndimage.against_scipy import MODES, draw, image, ours
 from tests.libraries import ROOT
 
 da = pytest.importorskip("dask.array")
+Callback = pytest.importorskip("dask.callbacks").Callback
 
 X = image(np.random.default_rng(0), (30, 44), "float32")
 
@@ -33,7 +33,7 @@ def test_drawn_calls(cuda, name):
     rng = np.random.default_rng(list(name.encode()))
     _, x, arguments, options = draw(rng, name, "float32", shapes=[(30, 44)])
     lazy = getattr(ndimage, name)(da.from_array(x, tuple(rng.integers(3, 20, 2))), *arguments, **options)
-    np.testing.assert_array_equal(lazy.compute(), ours(cuda, name, x, *arguments, **options))
+    np.testing.assert_array_equal(ours(cuda, name, x, *arguments, **options), lazy.compute(num_workers=2))
 
 
 def test_errors_come_before_any_work(cuda):
@@ -70,7 +70,9 @@ def test_zarr_to_zarr_on_two_worker_processes(cuda, tmp_path):
     distributed = pytest.importorskip("distributed")
     pytest.importorskip("zarr")
     x = image(np.random.default_rng(0), (24, 30, 44), "float32")
-    da.from_array(x, (3, 15, 22)).to_zarr(tmp_path / "in.zarr")
+    da.from_array(x, (3, 15, 44)).to_zarr(tmp_path / "in.zarr")
+    expected = ours(cuda, "gaussian_filter", x, 1.5, mode="wrap")
+    cuda.launches.clear()
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         ndimage.gaussian_filter(da.from_zarr(tmp_path / "in.zarr"), 1.5, mode="wrap").to_zarr(
@@ -78,7 +80,6 @@ def test_zarr_to_zarr_on_two_worker_processes(cuda, tmp_path):
         )
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
     assert not cuda.ran
-    expected = ours(cuda, "gaussian_filter", x, 1.5, mode="wrap")
     np.testing.assert_array_equal(da.from_zarr(tmp_path / "out.zarr").compute(), expected)
 
 
@@ -96,15 +97,18 @@ def test_the_guides_program(cuda, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_ten_times_the_volume_takes_no_more_memory(cuda):
-    def peak_bytes(planes):
-        volume = da.random.default_rng(0).random((planes, 256, 512), np.float32, chunks=(8, 256, 256))
-        total = ndimage.gaussian_filter(volume, 0.5).sum()
-        tracemalloc.start()
-        try:
-            total.compute(scheduler="synchronous")
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    def peak_bytes(layers):
+        """Of all arrays that the scheduler holds at once. A view counts as the array that it keeps alive."""
+        totals = []
 
-    peak_bytes(8)  # This compiles.
-    assert peak_bytes(400) < 1.15 * peak_bytes(40)
+        def note(key, result, graph, state, worker):
+            arrays = [each for each in state["cache"].values() if isinstance(each, np.ndarray)]
+            owners = [each.base if isinstance(each.base, np.ndarray) else each for each in arrays]
+            totals.append(sum({id(each): each.nbytes for each in owners}.values()))
+
+        volume = da.random.default_rng(0).random((8 * layers, 16, 32), np.float32, chunks=(8, 16, 32))
+        with Callback(posttask=note):
+            ndimage.gaussian_filter(volume, 0.5).max().compute(scheduler="synchronous")
+        return max(totals)
+
+    assert peak_bytes(400) <= 1.05 * peak_bytes(40)

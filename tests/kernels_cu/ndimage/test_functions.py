@@ -8,6 +8,7 @@ import scipy.ndimage
 from ml_dtypes import bfloat16
 
 from kernels_cu import ndimage
+from kernels_cu.ndimage import chunked, recipes
 from tests.kernels_cu.ndimage.against_scipy import MODES, Call, check, draw, image, ours, scrambled
 from tests.libraries import has_gpu, slow
 
@@ -222,6 +223,29 @@ def test_large_odd_images_and_volumes(cuda, dtype):
         check(cuda, Call("gaussian_filter", x, (2,)))
         check(cuda, Call("correlate", x, (np.full((3,) * x.ndim, 1 / 32),)))
     assert cuda.ran == [FUSED, ROWS, COLUMNS, FUSED, ROWS]
+
+
+@pytest.mark.gpu
+def test_a_chunk_comes_back_to_where_it_was(cuda, cupy):
+    """This needs no Dask. The chunk is the first of two, and has the far end's halo before it."""
+    x, modes = image(seeded(), (30, 44), "float32"), ("wrap", "nearest")
+    request = recipes.Request(recipes.gaussian_derivatives, (2, 1, modes, 4.0, None, None), 0.0)
+    work, chunk = chunked._ChunkFilter(request, x.dtype, None, ((0, 4, 2),)), x[np.arange(-4, 19)]
+    expected = ours(cuda, "gaussian_laplace", x, 1, mode=modes)[:15]
+    np.testing.assert_array_equal(work(chunk, (0, 0))[4:-4], expected)
+    np.testing.assert_array_equal(work(cupy.asarray(chunk), (0, 0))[4:-4].get(), expected)
+
+
+@pytest.mark.gpu
+def test_a_warm_call_can_be_captured_in_a_graph(cuda, cupy):
+    x, w = cupy.asarray(image(seeded(), (30, 44), "float32")), cupy.ones((3, 3))
+    expected = ndimage.correlate(ndimage.gaussian_filter(x, 2), w).get()
+    between, y = cupy.empty_like(x), cupy.empty_like(x)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        ndimage.correlate(ndimage.gaussian_filter(x, 2, output=between), w, y)
+        stream.end_capture().launch(stream)
+        np.testing.assert_array_equal(y.get(), expected)
 
 
 @pytest.mark.gpu
