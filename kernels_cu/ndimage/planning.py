@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from kernels_cu.algorithms.separable.launches import Job, memory_order
 from kernels_cu.algorithms.separable.passes import PLAIN, Combination, Pass, Reach
@@ -146,13 +145,14 @@ class _Planner:
             x = target
 
     def _fused(self, x: Placement, y: Placement, chain: list[Pass]) -> list[tuple[Pass, ...]]:
-        """The passes of each launch. At most one pair fuses, because it must include the contiguous axis."""
-        groups: list[tuple[Pass, ...]] = [(each,) for each in chain]
-        for number, pair in reversed(list(enumerate(pairwise(chain)))):
-            if self._job(y if number else x, y, pair, 0.0, PLAIN).steps():
-                groups[number : number + 2] = [pair]
-                break
-        return groups
+        """The passes of each launch. Only one group fuses, because it must include the contiguous axis."""
+        alone: list[tuple[Pass, ...]] = [(each,) for each in chain]
+        for count in 3, 2:
+            for first in range(len(chain) - count + 1):
+                group = tuple(chain[first : first + count])
+                if self._job(y if first else x, y, group, 0.0, PLAIN).steps():
+                    return [*alone[:first], group, *alone[first + count :]]
+        return alone
 
     def _job(
         self, x: Placement, y: Placement, passes: tuple[Pass, ...], constant: float, combination: Combination

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -32,6 +34,8 @@ class _Translation(NamedTuple):
 
 
 _translations: dict[Hashable, _Translation] = {}
+_captured: dict[int, Array] = {}
+"""The tables that a CUDA graph reads, which must outlive their place in the cache."""
 
 
 def apply(request: Request, input: Any, output: Any) -> Array:
@@ -46,6 +50,8 @@ def apply(request: Request, input: Any, output: Any) -> Array:
     dtype = arguments.result_dtype(output, input.dtype, is_complex)
 
     program, table, promotes = _translation(backend, request, weights, stay, input, dtype)
+    if table is not None and _is_capturing(backend):
+        _captured[id(table)] = table
     if is_complex:
         arguments.check_promotion(output, promotes)
     output = backend.empty(input.shape, dtype) if is_new else output
@@ -113,19 +119,20 @@ def _uploaded(backend: Backend, table: Array) -> Array:
     return uploaded
 
 
+def _is_capturing(backend: Backend) -> bool:
+    return not backend.device.is_emulated and sys.modules["cupy"].cuda.get_current_stream().is_capturing()
+
+
 def _may_stay(backend: Backend, weights: Sequence[Any], input: DType) -> bool:
     """Whether the kernels can read the caller's weights where they are, as planning needs no look at them."""
     if not 0 < len(weights) <= len(WEIGHTS):
         return False
     for each in weights:
-        if (
-            type(each) is not backend.array_type
-            or each.dtype != weights[0].dtype
-            or each.dtype.char not in "fd"
-        ):
+        is_float = type(each) is backend.array_type and each.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+        if not is_float or each.dtype != weights[0].dtype:
             return False
         backend.array("weights", each)  # It must be on the input's GPU.
-        if backend.address(each) % each.itemsize or any(stride % each.itemsize for stride in each.strides):
+        if math.gcd(backend.address(each), *each.strides) % each.itemsize:
             return False
     if input.kind in "iu" and input.itemsize == 2:  # Whether float32 sums are exact depends on the weights.
         return False

@@ -24,6 +24,8 @@ from refconv.dtypes import DType
 
 _MOST_CHANNELS = 8
 """A last axis up to this long, which is not filtered, is interleaved channels. A longer one fills lanes."""
+MOST_DEEP_TAPS = 4
+"""Up to here, a pass through the depth is faster inside the fused kernel than before it, on an H100."""
 
 
 class _Axis(NamedTuple):
@@ -52,7 +54,7 @@ class Job:
     x: Placement
     y: Placement
     passes: tuple[Pass, ...]
-    """One of up to three axes, or two of one axis each."""
+    """One of up to three axes, or two or three of one axis each."""
     sums: DType
     constant: float
     device: Device
@@ -66,11 +68,14 @@ class Job:
             channels = axes.pop()
         filtered = [axis for axis in axes if axis.mode]
         batch = [axis for axis in axes if not axis.mode]
-        if len(self.passes) == 2:
-            down, across = (memory_order(self.y).index(each.reaches[0].axis) for each in self.passes)
-            rows, columns = filtered
-            return self._fused(batch, rows, columns, channels) if axes[-1].mode and down < across else None
-        if axes[-1].mode is None and len(filtered) == 1 and not self.passes[0].skips_zeros:
+        # A few values along the contiguous axis would leave most of a thread's run across them empty.
+        runs_across = axes[-1].mode and axes[-1].size > _MOST_CHANNELS
+        if len(self.passes) > 1:
+            order = [memory_order(self.y).index(each.reaches[0].axis) for each in self.passes]
+            depth, rows, columns = [_Axis(), *filtered][-3:]
+            fuses = runs_across and order == sorted(order) and depth.taps <= MOST_DEEP_TAPS
+            return self._fused(batch, depth, rows, columns, channels) if fuses else None
+        if not runs_across and len(filtered) == 1 and not self.passes[0].skips_zeros:
             return self._columns([*batch, channels], filtered[0])
         if axes[-1].mode is None and len(filtered) < 3:  # Each row of the filter has one tap.
             filtered.append(batch.pop())
@@ -100,24 +105,29 @@ class Job:
         return axes
 
     def _fused(
-        self, batch: list[_Axis], rows: _Axis, columns: _Axis, channels: _Axis
+        self, batch: list[_Axis], depth: _Axis, rows: _Axis, columns: _Axis, channels: _Axis
     ) -> tuple[Step, ...] | None:
-        shape = math.prod(axis.size for axis in batch), rows.size, columns.size
+        shape = math.prod(axis.size for axis in (*batch, depth)), rows.size, columns.size
         tile = tiles.strip(shape, channels.size, (rows.taps, columns.taps), self.sums, self.device)
         if tile is None:
             return None
         outer, inner, looped = _split(batch)
         across, down = ceil_div(columns.size * channels.size, tile.columns), ceil_div(rows.size, tile.rows)
         fields = {
-            **self._packed(outer=outer, inner=inner, rows=rows, columns=columns, channels=channels),
-            **divisors(across=across, down=down, inners=inner.size),
+            **self._packed(
+                outer=outer, inner=inner, depth=depth, rows=rows, columns=columns, channels=channels
+            ),
+            **divisors(across=across, down=down, deep=depth.size, inners=inner.size),
             "width": tile.columns,
             "height": tile.rows,
             "constant": self._number(self.constant),
-            "scale_down": self._scale(self.passes[0]),
+            "scale_deep": self._scale(self.passes[0]),
+            "scale_down": self._scale(self.passes[-2]),
         }
-        blocks = across * down * inner.size * outer.size
-        return self._launches("fused", (channels.size,), blocks, (tile.threads, 1), tile, fields, looped)
+        blocks = across * down * depth.size * inner.size * outer.size
+        return self._launches(
+            "fused", (channels.size, bool(depth.mode)), blocks, (tile.threads, 1), tile, fields, looped
+        )
 
     def _columns(self, batch: list[_Axis], rows: _Axis) -> tuple[Step, ...] | None:
         outer, inner, looped = _split([axis for axis in batch if axis.size > 1])
@@ -200,6 +210,7 @@ class Job:
         looped: Sequence[_Axis],
     ) -> tuple[Step, ...]:
         weights = [each.w for each in self.passes]
+        unused = [None] * (len(weights) == 2)  # The fused kernel's pass through the depth.
         types = map(
             type_name, (self.x.dtype, weights[0].dtype if weights[0] else self.sums, self.sums, self.y.dtype)
         )
@@ -208,7 +219,7 @@ class Job:
         launch = Launch(kernel, (blocks, 1, 1), (*block, 1), tile.shared_bytes)
         finish = struct(scale=self._scale(self.passes[-1]), **self.combination._asdict())
         packed = struct(**fields, finish=finish)
-        return tuple(Step(launch, (x, *weights, y, packed)) for x, y in self._parts(looped))
+        return tuple(Step(launch, (x, *unused, *weights, y, packed)) for x, y in self._parts(looped))
 
     def _parts(self, looped: Sequence[_Axis]) -> Iterator[tuple[Placement, Placement]]:
         """x and y at each place along the axes that the kernel does not cover."""

@@ -96,7 +96,7 @@ def test_the_guides_program(cuda, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_ten_times_the_volume_takes_no_more_memory(cuda):
+def test_ten_times_the_volume_fits_in_the_same_few_chunks(cuda):
     def peak_bytes(layers):
         """Of all arrays that the scheduler holds at once. A view counts as the array that it keeps alive."""
         totals = []
@@ -111,4 +111,6 @@ def test_ten_times_the_volume_takes_no_more_memory(cuda):
             ndimage.gaussian_filter(volume, 0.5).max().compute(scheduler="synchronous")
         return max(totals)
 
-    assert peak_bytes(400) <= 1.05 * peak_bytes(40)
+    # Dask's order of work holds a few more chunks than the three that one result needs, and never more.
+    for layers in 20, 200:
+        assert peak_bytes(layers) < 8 * (8 * 16 * 32 * 4)

@@ -89,6 +89,8 @@ def test_modes_and_origins_with_filters_longer_than_the_image(cuda, mode, shape)
         ((70, 600), "float32", (3, 2), [FUSED]),
         ((2, 20, 100, 3), "uint8", (0, 1, 5, 0), [FUSED]),
         ((40, 9, 37), "float32", (5, 1, 1), [COLUMNS, FUSED]),
+        slow((5, 40, 50), "uint16", (0.3, 1, 2), [FUSED]),
+        slow((20, 30, 3), "float32", 1, [FUSED, COLUMNS]),
         ((9, 700), "float32", (0, 9), [ROWS]),
         slow((5000,), "float32", 9, [ROWS]),
         slow((3000, 3), "uint16", (9, 0), [ROWS]),
@@ -117,6 +119,13 @@ def test_dense_filters_across_blocks(checked_cuda, shape, dtype, taps):
     options = {"mode": "constant", "cval": 7}
     check(checked_cuda, Call("correlate", image(rng, shape, dtype), (rng.integers(-2, 3, taps),), options))
     assert set(checked_cuda.ran) <= {ROWS, COLUMNS}
+
+
+@pytest.mark.parametrize("mode", MODES[:5])
+def test_three_short_passes_are_one_launch(cuda, mode):
+    options = {"mode": mode, "cval": 2.5, "origin": (-1, 2, 0)}
+    check(cuda, Call("uniform_filter", image(seeded(), (4, 21, 37), "float32"), ((3, 5, 4),), options))
+    assert cuda.ran == [FUSED]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -244,7 +253,10 @@ def test_a_warm_call_can_be_captured_in_a_graph(cuda, cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         ndimage.correlate(ndimage.gaussian_filter(x, 2, output=between), w, y)
-        stream.end_capture().launch(stream)
+        graph = stream.end_capture()
+        for sigma in np.linspace(0.5, 1, 300):  # These push the captured weights out of the cache.
+            ndimage.gaussian_filter(x, sigma)
+        graph.launch(stream)
         np.testing.assert_array_equal(y.get(), expected)
 
 
@@ -254,7 +266,7 @@ def test_more_elements_than_an_int_counts(cuda, cupy):
     x = cupy.zeros((2, 33_000, 33_001), np.uint8)
     corner = image(seeded(), (2, 40, 40), "uint8")
     x[:, -40:, -40:] = cupy.asarray(corner)
-    for name, argument in ("uniform_filter", 3), ("correlate", np.ones((1, 2, 2))):
+    for name, argument in ("uniform_filter", 9), ("correlate", np.ones((1, 2, 2))):
         expected = getattr(scipy.ndimage, name)(corner, argument)
         actual = getattr(ndimage, name)(x, argument)[:, -30:, -30:].get()
         np.testing.assert_array_equal(actual, expected[:, -30:, -30:])

@@ -36,6 +36,7 @@ def derivatives(shape, order):
         (derivatives(IMAGE, 2), IMAGE, 2, 0),
         (derivatives(VOLUME, 2), VOLUME, 6, 1),
         (recipes.edges(2, 2, 1, "reflect"), IMAGE, 1, 0),
+        (recipes.edges(3, 2, 1, "reflect"), VOLUME, 1, 0),
         (recipes.laplace(3, "reflect", None), VOLUME, 1, 0),
         (recipes.dense(2, np.ones((5, 5)), False, "constant", 0, None), IMAGE, 1, 0),
     ],
