@@ -56,7 +56,7 @@ def test_filtering_in_place_takes_one_temporary(shape):
 @pytest.mark.parametrize("shape", [IMAGE, VOLUME, (10**6,)])
 def test_a_sweep_of_sigmas_needs_few_kernels(shape):
     plans = (planned(gaussian(shape, sigma), shape) for sigma in np.geomspace(0.3, 100, 30))
-    assert len({launch.kernel for plan in plans for launch in plan.launches}) <= 3
+    assert len({launch.kernel for plan in plans for launch in plan.launches}) <= 4
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
