@@ -51,6 +51,7 @@ def test_bad_flags(command, arguments, cause, capsys):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_version_1_file_makes_the_page(tmp_path):
     pages.add_sample("ndimage-v1.json", tmp_path / pages.module("ndimage").RECORDED)
     assert "| gaussian_30x40_1 | float32 | cupy | 10.0 |" in pages.section("ndimage", tmp_path)

@@ -7,7 +7,7 @@ import pytest
 
 from kernels_cu import ndimage
 from tests.kernels_cu.ndimage.against_scipy import MODES, draw, image, ours
-from tests.libraries import ROOT
+from tests.libraries import ROOT, slow
 
 da = pytest.importorskip("dask.array")
 Callback = pytest.importorskip("dask.callbacks").Callback
@@ -15,8 +15,8 @@ Callback = pytest.importorskip("dask.callbacks").Callback
 X = image(np.random.default_rng(0), (30, 44), "float32")
 
 
-@pytest.mark.parametrize("mode", [*MODES[:5], ("wrap", "mirror")])
-@pytest.mark.parametrize("chunks", [(15, 22), ((1, 2, 14, 12, 1), 3)], ids=["thick", "thin"])
+@pytest.mark.parametrize("mode", [*MODES[:5], ("wrap", "mirror")], ids=str)
+@pytest.mark.parametrize("chunks", [(15, 22), slow(((1, 2, 14, 12, 1), 3))], ids=["thick", "thin"])
 def test_the_result_is_the_whole_arrays(cuda, mode, chunks):
     lazy = da.from_array(X, chunks)
     for name, sigma in ("gaussian_filter", (9, 2)), ("gaussian_laplace", 1.5):

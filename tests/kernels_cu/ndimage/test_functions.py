@@ -87,8 +87,8 @@ def test_modes_and_origins_with_filters_longer_than_the_image(cuda, mode, shape)
     ("shape", "dtype", "sigma", "kernels"),
     [
         ((70, 600), "float32", (3, 2), [FUSED]),
-        ((2, 20, 100, 3), "uint8", (0, 1, 5, 0), [FUSED]),
-        ((40, 9, 37), "float32", (5, 1, 1), [COLUMNS, FUSED]),
+        slow((2, 20, 100, 3), "uint8", (0, 1, 5, 0), [FUSED]),
+        slow((40, 9, 37), "float32", (5, 1, 1), [COLUMNS, FUSED]),
         slow((5, 40, 50), "uint16", (0.3, 1, 2), [FUSED]),
         slow((20, 30, 3), "float32", 1, [FUSED, COLUMNS]),
         ((9, 700), "float32", (0, 9), [ROWS]),
@@ -173,7 +173,7 @@ def test_sums_beyond_float32_are_exact_too(cuda):
     check(cuda, Call("correlate", x, (w,)))
 
 
-@pytest.mark.parametrize("shape", [(0,), (0, 5), (3, 0, 2), ()])
+@pytest.mark.parametrize("shape", [(0,), (0, 5), (3, 0, 2), slow(())])
 def test_empty_arrays_and_scalars(cuda, shape):
     x = image(seeded(), shape, "float32")
     for name, *arguments in [("gaussian_filter", 1), ("laplace",), ("correlate", np.ones((2,) * len(shape)))]:

@@ -68,6 +68,7 @@ def test_every_launch_fits_in_shared_memory(arch):
         assert 0 < max(launch.shared_bytes for launch in launches) <= 1024 * SHARED_KIB[arch]
 
 
+@pytest.mark.slow
 def test_every_field_lies_where_the_compiler_puts_it():
     cases = [(gaussian(VOLUME, 1), VOLUME, "float32"), (gaussian((2**31,), 1), (2**31,), "float64")]
     assert compile_claims([step for case in cases for step in planned(*case).steps]) > 200
