@@ -13,13 +13,14 @@ from kernels_cu.algorithms.separable.passes import PLAIN, Combination, Pass, Rea
 from kernels_cu.ndimage import large_filters
 from kernels_cu.ndimage.programs import WEIGHTS, Program, Stage, real_dtype
 from kernels_cu.ops import elementwise
-from kernels_cu.plan.indexing import AXES, SPATIAL_AXES
+from kernels_cu.plan.indexing import AXES, SPATIAL_AXES, WARP
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.steps import Plan, Step
 from kernels_cu.runtime.devices import Device
 from refconv.dtypes import DType
 
 _ALL = slice(None)
+_IDENTITY = Pass(None, ())
 
 
 def plan(program: Program, device: Device, input: Placement, output: Placement, overlaps: bool) -> Plan:
@@ -33,11 +34,10 @@ def plan(program: Program, device: Device, input: Placement, output: Placement, 
             steps += _copy(x, aligned)
             x = aligned
         work = list(planner.terms(x, y))
-        if overlaps and _overwrites(
-            work, {input.buffer, *(() if program.has_table else WEIGHTS)}, output.buffer
-        ):
+        operands = {input.buffer, *(() if program.has_table else WEIGHTS)}
+        if overlaps and _overwrites(work, operands, output.buffer):
             apart = _scratch("output", y, y.dtype)
-            work = [*planner.terms(x, apart), *_copy(apart, y)]
+            work = [*planner.terms(x, apart), *planner.move(apart, y)]
         steps += work
     return Plan(tuple(steps), output, "separable")
 
@@ -101,6 +101,10 @@ class _Planner:
                 for source, target, constant in zip(_parts(x), _parts(y), constants):
                     yield from self._chain(source, target, chain, constant, combination)
 
+    def move(self, x: Placement, y: Placement) -> Iterator[Step]:
+        """Copy results. A pass of one tap is faster than the general copy, but would round an int64."""
+        return _copy(x, y) if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else self._pass(x, y, _IDENTITY, 0.0, PLAIN)
+
     def _complex_chain(
         self, x: list[Placement], y: list[Placement], stages: Sequence[Stage], constants: Sequence[float]
     ) -> Iterator[Step]:
@@ -113,9 +117,8 @@ class _Planner:
             for i, (source, constant) in enumerate(zip(x, constants)):
                 for j, part in enumerate(stage):
                     signed, target = part._replace(scale=-1.0) if i + j == 2 else part, targets[(i + j) % 2]
-                    yield from self._pass(
-                        source, target, signed, constant, Combination(adds=target in written)
-                    )
+                    combination = Combination(adds=target in written)
+                    yield from self._pass(source, target, signed, constant, combination)
                     written.add(target)
             x = targets
 
@@ -127,10 +130,9 @@ class _Planner:
             yield from _copy(x, y)
             return
         if self.program.commutes:
-            chain = sorted(
-                chain, key=lambda each: [memory_order(y).index(reach.axis) for reach in each.reaches]
-            )
-        groups = self._fused(x, y, chain or [Pass(None, ())])
+            order = memory_order(y)
+            chain = sorted(chain, key=lambda each: [order.index(reach.axis) for reach in each.reaches])
+        groups = self._fused(x, y, chain or [_IDENTITY])
         buffers = [_scratch("between passes", y, y.dtype), y]
         if combination.adds:  # y holds the earlier terms.
             buffers[1] = _scratch("between more passes", y, y.dtype)
@@ -169,7 +171,7 @@ class _Planner:
             return
         total = _scratch("sum of pieces", y, self.program.sums)
         yield from self._pieces(replace(job, y=total, passes=(job.passes[0]._replace(scale=1.0),)), False)
-        yield from self._pass(total, y, Pass(None, (), whole.scale), constant, combination)
+        yield from self._pass(total, y, _IDENTITY._replace(scale=whole.scale), constant, combination)
 
     def _pieces(self, job: Job, adds: bool) -> Iterator[Step]:
         """Add up a filter in pieces: 3D ones if it has more axes, and halves if it fills shared memory."""
@@ -205,4 +207,5 @@ def _trimmed(whole: Pass, y: Placement) -> Pass:
     w = whole.w and whole.w.transpose(*kept)
     if kept:
         return whole._replace(w=w, reaches=tuple(whole.reaches[number] for number in kept))
-    return whole._replace(w=w and w[None], reaches=(Reach(memory_order(y)[-1], 1, 0, "replicate"),))
+    axis = max(reversed(memory_order(y)), key=lambda axis: min(y.shape[axis], WARP))
+    return whole._replace(w=w and w[None], reaches=(Reach(axis, 1, 0, "replicate"),))
