@@ -18,7 +18,7 @@ from kernels_cu.plan.placement import Placement
 from kernels_cu.runtime import context, foreign
 from kernels_cu.runtime.backend import Backend
 from refconv import dtypes
-from refconv.arguments import Shape
+from refconv.arguments import Shape, require_unmasked
 from refconv.dtypes import Array, DType
 
 _CAPACITY = 256
@@ -104,8 +104,7 @@ def on_host(weights: Any) -> Array:
     """As float64 or complex128. For an array on the GPU, this waits for the work that is queued there."""
     if foreign.is_array(weights):
         weights = context.backend_for((weights,)).array("weights", weights).get()
-    if np.ma.is_masked(weights):
-        raise TypeError("weights has masked elements: say what they count as, with weights.filled(0)")
+    require_unmasked("weights", weights)
     array = np.asarray(weights)
     return array.astype(dtypes.COMPLEX128 if array.dtype.kind == "c" else dtypes.FLOAT64, copy=False)
 

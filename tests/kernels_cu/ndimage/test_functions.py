@@ -66,7 +66,9 @@ def test_drawn_calls_of_any_rank_and_strides(cuda, name, dtype):
 )
 def test_other_dtypes(cuda, dtype, output):
     x = image(seeded(dtype), (20, 30), dtype)
-    check(cuda, Call("sobel", x, (), {"output": output, "axis": 0}))
+    # Between passes, SciPy keeps -1 as a bool whose byte is 255, or as a uint64 that float64 cannot hold.
+    signed = "int32" if dtype in ("bool", "uint64") else output
+    check(cuda, Call("sobel", x, (), {"output": signed, "axis": 0}))
     check(cuda, Call("convolve", x, ([[1, 2, 0], [0, 1, 1]],), {"output": output}))
 
 
