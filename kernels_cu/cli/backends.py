@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kernels_cu.cli.errors import UsageError
-from kernels_cu.runtime import gpu, nvrtc
+from kernels_cu.runtime import gpu
 from kernels_cu.runtime.emulator.compiler import require_compiler
 
 NAMES = ("auto", "gpu", "emulator", "numpy")
@@ -19,11 +19,9 @@ class Choice(NamedTuple):
 def require_gpu() -> str:
     """The GPU's name, if kernels can be compiled for it."""
     try:
-        name = gpu.current().device.name
-        nvrtc.version()
+        return gpu.current().device.name
     except (ImportError, RuntimeError) as error:
         raise UsageError(_cause(error)) from None
-    return name
 
 
 def choose(requested: str) -> Choice:

@@ -5,7 +5,7 @@ Nothing is copied, and the host does not wait: CuPy's current stream waits for t
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ import numpy as np
 from refconv.dtypes import Array
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1
+"""In a ``DLManagedTensorVersioned``."""
+_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def is_array(value: Any) -> bool:
@@ -34,8 +39,11 @@ def require_gpu(name: str, value: Any) -> None:
 def view(cupy: Any, name: str, value: Any) -> Array:
     """The array keeps ``value``'s memory alive. DLPack is preferred, as only it can describe bfloat16."""
     require_gpu(name, value)
-    if name == "out" and _is_read_only(value):
-        raise ValueError("out is read-only")
+    if name == "out" and not _is_writable(value):
+        raise ValueError(
+            f"out is read-only, or its library does not say that this {type(value).__name__} may be written: "
+            "pass a CuPy array"
+        )
     if not hasattr(value, "__dlpack_device__"):
         return _from_interface(cupy, name, value)
     if getattr(value, "requires_grad", False):
@@ -48,11 +56,22 @@ def view(cupy: Any, name: str, value: Any) -> Array:
         raise TypeError(f"{name} cannot be shared through DLPack: {error}") from error
 
 
-def _is_read_only(value: Any) -> bool:
-    # CuPy ignores the flag in both protocols. A library may refuse this one for some dtypes.
-    with contextlib.suppress(AttributeError, KeyError, RuntimeError, TypeError):
-        return bool(value.__cuda_array_interface__["data"][1])
-    return False
+def _is_writable(value: Any) -> bool:
+    """Only if its library says so, as CuPy ignores the read-only flag of both protocols.
+
+    Silence counts as no. JAX's arrays are immutable, but for bfloat16 it refuses the array interface, and its
+    version of DLPack has no flags.
+    """
+    if hasattr(value, "copy_"):  # PyTorch has no read-only tensors.
+        return True
+    try:
+        if "__cuda_array_interface__" in dir(value) or hasattr(value, "__cuda_array_interface__"):
+            return not value.__cuda_array_interface__["data"][1]
+        capsule = value.__dlpack__(stream=-1, max_version=(1, 0))  # With -1, no stream waits.
+        address = _capsule_address(capsule, b"dltensor_versioned")
+    except (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError):
+        return False
+    return not ctypes.c_uint64.from_address(address + _DLPACK_FLAGS_OFFSET).value & _DLPACK_READ_ONLY
 
 
 def _from_interface(cupy: Any, name: str, value: Any) -> Array:

@@ -22,6 +22,7 @@ from refconv.dtypes import Array
 
 _OLDEST = 75
 _DEFAULT_SHARED_BYTES = 48 * 1024
+"""A kernel must opt in to more than this, static and dynamic together."""
 _ELSEWHERE = "Without a GPU, call refconv, or run the kernels on the CPU inside `with kernels_cu.emulate():`"
 
 _array_types: set[type] = set()
@@ -85,6 +86,7 @@ class _Loaded(NamedTuple):
     function: Any
     """What that calls on this device. Calling it directly saves a device query and a look-up."""
     signature: Signature
+    static_shared_bytes: int
 
 
 class Gpu(Backend):
@@ -103,7 +105,9 @@ class Gpu(Backend):
         name, capability = properties["name"].decode(), properties["major"] * 10 + properties["minor"]
         if capability < _OLDEST:
             raise RuntimeError(f"{name} is sm_{capability}; kernels_cu needs sm_{_OLDEST} (a T4) or later")
+        nvrtc.require_driver(self._cupy.cuda.runtime.driverGetVersion())
         self._arch = f"sm_{capability}"
+        self._shared_limit = properties["sharedMemPerBlockOptin"]
         self.device = Device(
             name, self._arch, properties["multiProcessorCount"], properties["totalGlobalMem"]
         )
@@ -168,7 +172,7 @@ class Gpu(Backend):
 
     def bind(self, launch: Launch, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Run, list[Any]]:
         grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes
-        raw, function, signature = self._loaded.get(launch.kernel) or self._load(launch.kernel)
+        raw, function, signature, static_bytes = self._loaded.get(launch.kernel) or self._load(launch.kernel)
         layouts = launch.tensor_maps
         maps = [tensor_map.UNUSED] * len(layouts)
         bound = list(signature.bind([*maps, *arguments[len(maps) :]], array_type))
@@ -179,7 +183,12 @@ class Gpu(Backend):
         for index, argument in enumerate(arguments):
             if argument is None:
                 bound[index] = None  # CuPy's own null pointer, which needs no conversion.
-        if shared_bytes > _DEFAULT_SHARED_BYTES:
+        if static_bytes + shared_bytes > self._shared_limit:
+            raise ValueError(
+                f"{launch.kernel.name}: shared_bytes is {shared_bytes}, beside {static_bytes} static bytes; "
+                f"the limit on {self._arch} is {self._shared_limit}"
+            )
+        if static_bytes + shared_bytes > _DEFAULT_SHARED_BYTES:
             # Without the lock, one thread could lower the limit that another has just raised.
             with self._loading, self._cupy.cuda.Device(self._number) as device:
                 device.use()  # The driver needs a context, which a new thread does not have yet.
@@ -227,8 +236,8 @@ class Gpu(Backend):
         cubin = nvrtc.compile_kernel(kernel, self._arch)
         # CuPy loads cubins from files only. A private one keeps that apart from the state of the cache.
         with self._loading, self._cupy.cuda.Device(self._number), tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "kernel.cubin")
+            path = Path(folder, "kernel.cubin" if cubin.image.startswith(b"\x7fELF") else "kernel.ptx")
             path.write_bytes(cubin.image)
             raw = self._cupy.RawModule(path=str(path)).get_function(cubin.symbol)
             signature = Signature(kernel.name, cubin.parameter_codes)
-            return self._loaded.setdefault(kernel, _Loaded(raw, raw.kernel, signature))
+            return self._loaded.setdefault(kernel, _Loaded(raw, raw.kernel, signature, raw.shared_size_bytes))

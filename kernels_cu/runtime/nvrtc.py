@@ -24,9 +24,12 @@ INSTALL_HINT = (
 
 class Cubin(NamedTuple):
     image: bytes
+    """Machine code or, for a GPU that NVRTC does not know, PTX."""
     symbol: str
     """The kernel's mangled name."""
     parameter_codes: list[int]
+    log: str
+    """The compiler's warnings."""
 
 
 @cache
@@ -54,6 +57,31 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def require_driver(driver_version: int) -> None:
+    """A driver loads the cubins of its own major version of CUDA, and of earlier ones. 12040 means 12.4."""
+    (major, minor), driver_major = version(), driver_version // 1000
+    if major > driver_major:
+        raise RuntimeError(
+            f"NVRTC is {major}.{minor}, but the driver supports only CUDA {driver_major}."
+            f"{driver_version % 1000 // 10}, and cannot load what it compiles. Update the driver, or use "
+            f"CUDA {driver_major}'s NVRTC alone: `pip uninstall nvidia-cuda-nvrtc nvidia-cuda-runtime`, and "
+            f"then `pip install '.[cuda{driver_major}]'` in the refconv checkout"
+        )
+
+
+@cache
+def _capabilities() -> list[int]:
+    """Those that NVRTC compiles for. CUDA 13 renumbered 101 as 110, so its PTX is no base for later GPUs."""
+    return [number for number in _checked(_api().nvrtcGetSupportedArchs()) if number != 101]
+
+
+def _target(arch: str) -> str:
+    """``arch``, or if NVRTC is too old for it, the latest PTX before it, which the driver then compiles."""
+    capability = int(arch.removeprefix("sm_").rstrip("a"))
+    known = max((number for number in _capabilities() if number <= capability), default=capability)
+    return arch if known == capability else f"compute_{known}"
+
+
 @cache
 def _toolkit() -> tuple[str, str]:
     """The folder of CUDA's own headers, and a digest of those that kernels include."""
@@ -71,10 +99,11 @@ def compile_kernel(kernel: Kernel, arch: str) -> Cubin:
     compiler = version()
     arch = f"{arch.rstrip('a')}a" if kernel.is_for_one_arch else arch
     folder, toolkit_digest = _toolkit()
-    options = [f"--gpu-architecture={arch}", "--std=c++17", "--generate-line-info"]
+    options = [f"--gpu-architecture={_target(arch)}", "--std=c++17", "--generate-line-info"]
     inputs = {
         "compiler": ["nvrtc", *compiler, toolkit_digest],
         "options": options,
+        "fields": Cubin._fields,
         "kernel": [kernel.filename, kernel.entry, kernel.source],
         "headers": kernel.headers,
     }
@@ -84,7 +113,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> Cubin:
 
 
 def _build(kernel: Kernel, options: list[str]) -> bytes:
-    """One line of JSON, with the symbol and the parameter codes, and then the cubin."""
+    """One line of JSON, with the symbol, the parameter codes and the log, and then the image."""
     api, included = _api(), kernel.headers
     source = f'{kernel.source}\n#include "signature.cuh"\n'
     names = [
@@ -104,15 +133,19 @@ def _build(kernel: Kernel, options: list[str]) -> bytes:
         for name in names:
             _checked(api.nvrtcAddNameExpression(program, name))
         (status,) = api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        raw_log = _read(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)
+        log = raw_log.rstrip(b"\0").decode(errors="replace")
         if status != api.nvrtcResult.NVRTC_SUCCESS:
-            log = _read(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).rstrip(b"\0")
-            raise CompileError(f"NVRTC could not compile {kernel.entry}:\n{log.decode(errors='replace')}")
+            raise CompileError(f"NVRTC could not compile {kernel.entry}:\n{log}")
         symbol, report = (_checked(api.nvrtcGetLoweredName(program, name)).decode() for name in names)
-        image = _read(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+        if any("=compute_" in option for option in options):
+            image = _read(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
+        else:
+            image = _read(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
     finally:
         api.nvrtcDestroyProgram(program)
     codes = [int(code) for code in re.findall(r"Li(\d+)E", report)]
-    return json.dumps([symbol, codes]).encode() + b"\n" + image
+    return json.dumps([symbol, codes, log]).encode() + b"\n" + image
 
 
 def _read(program: Any, get_size: Any, get_contents: Any) -> bytes:

@@ -7,11 +7,13 @@ backend encodes the map when it is given the array.
 from __future__ import annotations
 
 import ctypes
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernels_cu.runtime.elements import ELEMENTS
+from refconv.dtypes import FLOAT16
 
 _MAP = np.dtype([("words", np.uint64, (16,))])
 
@@ -51,23 +53,41 @@ UNUSED: np.void = np.zeros(1, _MAP)[0]
 """For a map that the kernel will not read."""
 
 
+class RefusedError(RuntimeError):
+    """The driver does not take a layout."""
+
+
+@cache
+def _encoder(name: bytes) -> Any:
+    """The driver's own function. cuda-bindings would give it a map that is not aligned as it requires."""
+    from cuda.bindings import driver
+
+    _, address, _ = driver.cuGetProcAddress(name, 12000, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+def _array(element: Any, values: Any) -> Any:
+    return (element * len(values))(*values)
+
+
 def encode(layout: TensorLayout, address: int) -> np.void:
     """The map, as a kernel's argument. The array's device must be the current one."""
     from cuda.bindings import driver
-
-    def narrow(values: Any) -> list[Any]:
-        return [driver.cuuint32_t(value) for value in values]
 
     name = (
         "TFLOAT32"
         if layout.is_operand and layout.dtype.itemsize == 4
         else ELEMENTS[layout.dtype].tensor_map_type
     )
+    room = np.zeros(2 * _MAP.itemsize, np.uint8)
+    encoded = room[-room.ctypes.data % _MAP.itemsize :][: _MAP.itemsize]  # Aligned to its size.
     array = (
+        ctypes.c_void_p(encoded.ctypes.data),
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
         len(layout.sizes),
-        address,
-        *([driver.cuuint64_t(value) for value in values] for values in (layout.sizes, layout.strides)),
+        ctypes.c_void_p(address),
+        _array(ctypes.c_uint64, layout.sizes),
+        _array(ctypes.c_uint64, layout.strides),
     )
     manner = (
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
@@ -76,11 +96,25 @@ def encode(layout: TensorLayout, address: int) -> np.void:
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if run := layout.run:
-        corners, steps = (list(run.first), list(run.beyond)), narrow((1, *run.steps, 1))
-        status, encoded = driver.cuTensorMapEncodeIm2col(*array, *corners, *layout.box, steps, *manner)
+        corners = _array(ctypes.c_int, run.first), _array(ctypes.c_int, run.beyond)
+        steps = _array(ctypes.c_uint32, (1, *run.steps, 1))
+        status = _encoder(b"cuTensorMapEncodeIm2col")(*array, *corners, *map(int, layout.box), steps, *manner)
     else:
-        steps = narrow([1] * len(layout.sizes))
-        status, encoded = driver.cuTensorMapEncodeTiled(*array, narrow(layout.box), steps, *manner)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"the driver refused a tensor map ({status.name}): {layout}")
-    return np.frombuffer(ctypes.string_at(encoded.getPtr(), _MAP.itemsize), _MAP).copy()[0]
+        box, steps = _array(ctypes.c_uint32, layout.box), _array(ctypes.c_uint32, [1] * len(layout.sizes))
+        status = _encoder(b"cuTensorMapEncodeTiled")(*array, box, steps, *manner)
+    if status:
+        raise RefusedError(f"the driver refused a tensor map ({driver.CUresult(status).name}): {layout}")
+    return encoded.view(_MAP).copy()[0]
+
+
+def takes_overlapping_lines(address: int) -> bool:
+    """Whether the driver encodes a stem's map, although its manual says that lines do not overlap.
+
+    ``address`` is any on the current device. Nothing is read from it.
+    """
+    run = PixelRun(first=(0, 0, 0), beyond=(0, -3, 0), steps=(1, 1, 1))
+    try:
+        encode(TensorLayout(FLOAT16, (64, 16, 19, 1, 1), (64, 128), run, line_stride=16), address)
+    except RefusedError:
+        return False
+    return True

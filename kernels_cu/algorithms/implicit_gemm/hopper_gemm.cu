@@ -111,7 +111,8 @@ __device__ __forceinline__ int uniform_warp() { return __shfl_sync(kFullWarp, th
 // A warpgroup's rows of a tile.
 template <typename T, typename Tile, bool kWideA, bool kWideB>
 struct Consumer {
-  float sums[Tile::kDown][Tile::kColumns / 2];
+  // A tile's first product ignores these zeros. Without them, CUDA 12.4 to 12.8 run one wgmma at a time.
+  float sums[Tile::kDown][Tile::kColumns / 2] = {};
   Ring<Tile> ring;
   const int warp = uniform_warp(), lane = threadIdx.x % kWarpSize;
 
@@ -177,9 +178,11 @@ struct Consumer {
         store_sums<kPieceRows, kPieceColumns, kWarpSize>(
             lane, to.from_column(across * kPieceColumns), at, [&](int row) { return row_of(top + row); },
             staged);
-        __syncwarp();  // Every lane has read the piece, and the residual.
+        __syncwarp();  // Every lane has read the piece.
       }
       if (to.has_aligned_residual()) {
+        fence_before_copies();
+        __syncwarp();  // Every lane has read the residual, so the TMA may overwrite it.
         if (lane == 0) first.empty().arrive();
         if (lane == 0 && sizeof(T) == 4) last.empty().arrive();
         ring = last;
@@ -216,7 +219,7 @@ __device__ __forceinline__ void specialise(const TensorMap& first, const TensorM
       ring.full().start(1);
       ring.empty().start(4 * Tile::kConsumers);
     }
-    publish_barriers();
+    fence_before_copies();  // The TMA must find the barriers started.
   }
   __syncthreads();
   const int warp = uniform_warp();

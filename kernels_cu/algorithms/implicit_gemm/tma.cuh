@@ -41,8 +41,9 @@ struct Barrier {
   }
 };
 
-// Lets the TMA see barriers that this thread has started. A __syncthreads must follow.
-__device__ __forceinline__ void publish_barriers() {
+// The TMA reaches shared memory by a path of its own, which barriers alone do not order with a thread's loads
+// and stores. This puts those that the thread has made before the copies that follow its next barrier.
+__device__ __forceinline__ void fence_before_copies() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

@@ -152,6 +152,20 @@ def test_it_compiles_and_takes_the_planned_structs(op, dtype, precision):
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("op", PASSES)
+def test_no_wgmma_is_serialised(op):
+    """Each tile, in one dtype. CI also runs this with NVRTC 12.8, which is the quickest to serialise them."""
+    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
+    from kernels_cu.runtime import nvrtc
+
+    types = ("__half", "__nv_bfloat16", "float")[: 2 if op == "grad_weight" else 3]
+    product = hopper_gemm.product_of(op, ConvProblem.from_shapes(*LAYER), np.dtype("float16"))
+    for tile, name in zip(hopper_gemm.TILES[op == "grad_weight"], itertools.cycle(types)):
+        launch, _ = hopper_gemm.HopperTiling(product, tile, H100, 1).launch((name, name), False)
+        assert "wgmma" not in nvrtc.compile_kernel(launch.kernel, "sm_90").log
+
+
 def test_the_emulator_plans_without_it():
     x, w = np.zeros((8, 14, 14, 128), np.float16), np.zeros((128, 3, 3, 128), np.float16)
     with kernels_cu.emulate("sm_90"):

@@ -2,13 +2,14 @@
 
 import gc
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kernels_cu
 import refconv
-from kernels_cu.runtime import gpu
+from kernels_cu.runtime import foreign, gpu
 from kernels_cu.runtime.kernel import Launch, library_kernel
 from tests.cases import random_array
 
@@ -30,6 +31,41 @@ class Capsule:
 
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class Immutable(Capsule):
+    """Like a bfloat16 array of JAX, which has an array interface only for other dtypes."""
+
+    @property
+    def __cuda_array_interface__(self):
+        raise AttributeError("not supported for BF16 buffers")
+
+
+def as_if_on_a_gpu(array, **forced):
+    """A host array's own DLPack capsules."""
+    return SimpleNamespace(
+        __dlpack__=lambda stream=None, **options: array.__dlpack__(**options | forced),
+        __dlpack_device__=lambda: (2, 0),
+    )
+
+
+def test_out_is_taken_only_if_its_library_says_that_it_may_be_written():
+    importer, writable = SimpleNamespace(from_dlpack=lambda value: "a view"), np.zeros(3)
+    assert foreign.view(importer, "out", as_if_on_a_gpu(writable)) == "a view"
+    for value in (
+        as_if_on_a_gpu(np.broadcast_to(writable, 3)),
+        as_if_on_a_gpu(writable, max_version=None),
+        Immutable(as_if_on_a_gpu(writable)),
+    ):
+        assert foreign.view(importer, "x", value) == "a view"
+        with pytest.raises(ValueError, match="out is read-only"):
+            foreign.view(importer, "out", value)
+
+
+def test_a_bfloat16_array_of_jax_is_not_taken_as_out():
+    jnp = pytest.importorskip("jax.numpy")
+    with pytest.raises(ValueError, match="out is read-only"):
+        foreign.view(None, "out", as_if_on_a_gpu(jnp.ones(3, jnp.bfloat16)))
 
 
 def stall():
@@ -76,6 +112,7 @@ def test_what_cannot_be_used_is_named(cuda):
     x, w, out = map(cuda.to_device, (HOST["x"], HOST["w"], EXPECTED))
     for error, message, changes in (
         (ValueError, "out is read-only", {"out": Interface(out, data=(out.data.ptr, True))}),
+        (ValueError, "out is read-only", {"out": Immutable(out)}),
         (ValueError, "out overlaps an operand", {"out": Capsule(x)}),
         (TypeError, "w has a mask", {"w": Interface(w, mask=w)}),
         (TypeError, "w has the type '<V2'", {"w": Interface(w, typestr="<V2")}),

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.runtime import gpu
+from kernels_cu.runtime import gpu, nvrtc
 from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel
 from refconv import testing
+from tests.libraries import run_python
 
 pytestmark = pytest.mark.gpu
 
@@ -54,6 +55,48 @@ def test_dynamic_shared_memory_beyond_the_default_limit(cupy):
     out = cupy.zeros(1, "int32")
     gpu.current().launch(Launch(Kernel("last.cu", "last", source), (1, 1, 1), (1, 1, 1), 60_000), out, 15_000)
     assert out.get()[0] == 15_000
+
+
+def test_static_shared_memory_counts_towards_the_limits(cupy):
+    source = """__global__ void both(int* out, int count) {
+      __shared__ volatile int fixed[4096];
+      extern __shared__ int values[];
+      values[count - 1] = fixed[count % 4096] = count;
+      *out = values[count - 1] + fixed[count % 4096];
+    }"""
+    kernel, out = Kernel("both.cu", "both", source), cupy.zeros(1, "int32")
+    gpu.current().launch(Launch(kernel, (1, 1, 1), (1, 1, 1), 40_000), out, 10_000)
+    assert out.get()[0] == 20_000
+    with pytest.raises(ValueError, match="beside 16384 static bytes; the limit on"):
+        gpu.current().launch(Launch(kernel, (1, 1, 1), (1, 1, 1), gpu.current().device.shared_bytes), out, 1)
+
+
+def test_the_ptx_of_an_older_nvrtc_runs(cupy, monkeypatch):
+    monkeypatch.setattr(nvrtc, "_capabilities", lambda: [75])
+    source = "__global__ void arch(int* out) { *out = __CUDA_ARCH__; }"
+    out = cupy.zeros(1, "int32")
+    gpu.current().launch(Launch(Kernel("arch.cu", "arch", source), (1, 1, 1), (1, 1, 1)), out)
+    assert out.get()[0] == 750
+
+
+def test_work_goes_to_the_per_thread_default_stream(monkeypatch):
+    """Work on the legacy stream would make the capture fail, and other work would be missing from it."""
+    monkeypatch.setenv("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "1")
+    script = """
+import cupy, numpy, kernels_cu
+x, w, y = (cupy.asarray(numpy.ones(shape, "f4")) for shape in ((1, 2, 4), (1, 2, 3), (1, 1, 2)))
+stream = cupy.cuda.get_current_stream()
+for algorithm in ("direct", "im2col"):
+    kernels_cu.conv(x, w, algorithm=algorithm, out=y)
+    y.data.memset_async(0, y.nbytes, stream)
+    cupy.cuda.runtime.streamBeginCapture(stream.ptr)
+    kernels_cu.conv(x, w, algorithm=algorithm, out=y)
+    graph = stream.end_capture()
+    print(stream.ptr == cupy.cuda.runtime.streamPerThread, y.get().sum())
+    graph.launch(stream)
+    print(y.get().sum())
+"""
+    assert run_python(script).split() == ["True", "0.0", "12.0"] * 2
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

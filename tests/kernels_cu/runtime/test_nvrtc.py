@@ -112,6 +112,31 @@ def test_every_kernel_compiles(third, monkeypatch):
         assert_compile(launches(arch, CALLS[third::3], monkeypatch), arch)
 
 
+@pytest.mark.parametrize(
+    ("arch", "known", "target"),
+    [("sm_120", (75, 80, 90), 90), ("sm_89", (75, 80, 90), 80), ("sm_990", (75, 90), 90)],
+)
+def test_a_gpu_that_nvrtc_does_not_know_gets_the_latest_ptx_before_it(arch, known, target, monkeypatch):
+    monkeypatch.setattr(nvrtc, "_capabilities", lambda: known)
+    cubin = nvrtc.compile_kernel(Kernel("one.cu", "one", "__global__ void one(int* x) { *x = 1; }"), arch)
+    assert f"\n.target sm_{target}\n".encode() in cubin.image
+    assert f".entry {cubin.symbol}(".encode() in cubin.image
+
+
+def test_only_a_later_major_version_than_the_drivers_is_refused(monkeypatch):
+    monkeypatch.setattr(nvrtc, "version", lambda: (13, 1))
+    for driver in (13000, 13010, 14000):
+        nvrtc.require_driver(driver)
+    with pytest.raises(RuntimeError, match=r"NVRTC is 13\.1.* only CUDA 12\.4.*pip install '\.\[cuda12\]'"):
+        nvrtc.require_driver(12040)
+
+
+def test_warnings_are_kept():
+    kernel = Kernel("idle.cu", "idle", "__global__ void idle() { int never_used; }")
+    for _ in range(2):  # The second comes from the cache.
+        assert "never_used" in nvrtc.compile_kernel(kernel, "sm_80").log
+
+
 def test_a_compile_error_names_the_line():
     kernel = Kernel("broken.cu", "broken", "\n__global__ void broken() { no_such_name = 1; }")
     with pytest.raises(kernels_cu.CompileError, match=r"broken\.cu\(2\).*no_such_name"):
