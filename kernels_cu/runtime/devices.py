@@ -36,6 +36,8 @@ class Device(NamedTuple):
     multiprocessors: int
     memory_bytes: int
     is_emulated: bool = False
+    takes_overlapping_lines: bool = True
+    """Whether its driver encodes a tensor map whose lines overlap."""
 
     @property
     def has_wgmma(self) -> bool:

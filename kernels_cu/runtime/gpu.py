@@ -111,6 +111,12 @@ class Gpu(Backend):
         self.device = Device(
             name, self._arch, properties["multiProcessorCount"], properties["totalGlobalMem"]
         )
+        if self.device.has_wgmma:
+            with self._cupy.cuda.Device(number) as device:
+                device.use()  # The driver needs a context, which a new thread does not have yet.
+                memory = self._cupy.cuda.alloc(1)
+                takes = tensor_map.takes_overlapping_lines(memory.ptr)
+            self.device = self.device._replace(takes_overlapping_lines=takes)
 
     def adopt(self, name: str, value: Any) -> Any:
         if isinstance(value, self.array_type) or not foreign.is_array(value):

@@ -113,6 +113,8 @@ def suits(product: Product, device: Device) -> bool:
     """For a product that may use tensor cores. Narrow ones would leave most of a step or a tile empty."""
     if not device.has_wgmma or not all(axis.is_expressible for axis in _ranges(product)):
         return False
+    if product.joined_taps > 1 and not device.takes_overlapping_lines:
+        return False
     whole_lines = product.chunks % DEPTH_CHUNKS == 0
     if product.op == "grad_weight":  # wgmma reads wide operands only in 16 bits.
         return whole_lines and product.packing.dtype.itemsize == 2 and product.rows > _PANEL // 2

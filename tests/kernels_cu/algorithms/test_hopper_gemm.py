@@ -14,6 +14,7 @@ from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import GemmAxis
 from kernels_cu.plan.epilogue import Epilogue
+from kernels_cu.runtime import tensor_map
 from kernels_cu.runtime.signature import Signature
 from refconv import testing
 from refconv.problem import ConvProblem
@@ -74,6 +75,21 @@ def test_only_a_real_hopper_takes_it(op):
 )
 def test_what_it_cannot_express_or_would_waste_falls_back(op, arguments, keywords):
     assert not uses_hopper(op, *arguments, **keywords)
+
+
+@pytest.mark.parametrize("op", ["forward", "grad_weight"])
+def test_only_a_stem_falls_back_if_the_driver_refuses_overlapping_lines(op):
+    stem, strict = ((32, 3, 224, 224), (64, 3, 7, 7)), H100._replace(takes_overlapping_lines=False)
+    assert uses_hopper(op, *stem, stride=2, padding=3)
+    assert not uses_hopper(op, *stem, stride=2, padding=3, device=strict)
+    assert uses_hopper(op, *LAYER, padding=1, device=strict)
+
+
+@pytest.mark.hopper
+def test_the_driver_is_really_asked_about_overlapping_lines(cupy):
+    array = cupy.empty(64, "float16")
+    assert tensor_map.takes_overlapping_lines(array.data.ptr)
+    assert not tensor_map.takes_overlapping_lines(array.data.ptr + 2)  # No driver takes this address.
 
 
 def test_a_layer_that_is_nearly_a_copy_is_left_to_small_blocks():
