@@ -21,6 +21,10 @@ Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 LAYOUTS = ("channels_first", "channels_last")
 
+_MOST_AXES = 64
+_FLAT = (str, bytes, range, memoryview)
+"""Sequences that cannot hold arrays."""
+
 
 def integers(name: str, value: Any) -> Any:
     """``value`` as a Python int, or as nested tuples of them."""
@@ -130,3 +134,17 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} is {value!r}; expected True or False")
     return bool(value)
+
+
+def require_unmasked(name: str, value: Any) -> None:
+    """NumPy drops a mask without a word, so look for one, inside nested sequences too."""
+    level = [value]
+    for _ in range(_MOST_AXES):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds) and any(map(np.ma.is_masked, level)):
+            fix = f"{name}.filled(0)" if level[0] is value else ".filled(0) on each masked array in it"
+            raise TypeError(f"{name} has masked elements: say what they count as, with {fix}")
+        nested = {kind for kind in kinds if issubclass(kind, Sequence) and not issubclass(kind, _FLAT)}
+        if not nested:
+            return
+        level = [item for row in level if type(row) in nested for item in row]

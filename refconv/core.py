@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from refconv import dtypes
+from refconv import arguments, dtypes, wrapping
 from refconv.call import (
     NO_ADDENDS,
     Addends,
@@ -83,6 +83,7 @@ _LISTS = (list, tuple, range, int, float, complex)
 
 def _from_list(name: str, value: Any, like: DType | None) -> NDArray[Any]:
     """A list has no dtype of its own, so it takes the other operand's if that is floating."""
+    arguments.require_unmasked(name, value)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -130,23 +131,48 @@ def checked(
     return describe(op, first, second, Options.of(given, rank), addends, result_shape), first, second, addends
 
 
+def run_pass(
+    engine: Engine, call: Call, first: Array, second: Array, addends: Addends = NO_ADDENDS, out: Array = None
+) -> Array:
+    """:meth:`Engine.run`, but integer sums do not wrap around on their way to a floating result."""
+    operands = first, second, addends
+    if not (
+        wrapping.threatens(call, *operands) and wrapping.threatens(call, *operands, wrapping.size_by_values)
+    ):
+        return engine.run(call, *operands, out)
+    wrapped, rough = (
+        engine.run(other_pass(call, call.op, sums, sums), *operands, None)
+        for sums in (dtypes.INT64, dtypes.FLOAT64)
+    )
+    return wrapping.repair(engine.run(call, *operands, out), wrapped, rough, engine.convert)
+
+
+def _sum_channels(engine: Engine, dy: Array, dtype: DType, out: Array = None) -> Array:
+    """Likewise for :meth:`Engine.sum_channels`."""
+    result = engine.sum_channels(dy, dtype, out)
+    if not wrapping.threatens_bias_gradient(dy, dtype):
+        return result
+    rough = engine.sum_channels(engine.convert(dy, dtypes.FLOAT64), dtypes.FLOAT64, None)
+    return wrapping.repair(result, engine.sum_channels(dy, dtypes.INT64, None), rough, engine.convert)
+
+
 def run(engine: Engine, op: str, given: Mapping[str, Any], rank: int | None = None) -> Array:
     """Any public call of one pass."""
-    return engine.run(*checked(engine, op, given, rank), given.get("out"))
+    return run_pass(engine, *checked(engine, op, given, rank), given.get("out"))
 
 
 def bias_gradient(engine: Engine, dy: Any, layout: Any, dtype: Any, out: Any = None) -> Array:
     """``conv_grad_bias``."""
     dy = operand(engine, "dy", dy)
     channels_last, result_dtype = describe_bias_gradient(dy, layout, dtype)
-    return engine.sum_channels(channels_first_view(dy) if channels_last else dy, result_dtype, out)
+    return _sum_channels(engine, channels_first_view(dy) if channels_last else dy, result_dtype, out)
 
 
 def vjp(engine: Engine, op: str, given: Mapping[str, Any]) -> tuple[Array, Pullback]:
     """``conv_vjp`` for ``op="forward"``, and ``conv_transpose_vjp`` for ``op="transpose"``."""
     call, x, w, addends = checked(engine, op, given)
     if call.activation is None:
-        z, y = None, engine.run(call, x, w, addends, None)
+        z, y = None, run_pass(engine, call, x, w, addends)
     else:
         # The slope needs the value before the activation, and before rounding could move it to zero.
         unrounded = other_pass(call, call.op, call.promoted, engine.accumulator(call.promoted))
@@ -190,9 +216,7 @@ class _Pullback:
         return Gradients(
             x=for_operand(x.dtype, partial(self._run, *dx_pass)),
             w=for_operand(w.dtype, partial(self._run, *dw_pass)),
-            bias=for_operand(
-                self.addend_dtypes.bias, lambda dtype: engine.sum_channels(call.data_view(dz), dtype, None)
-            ),
+            bias=for_operand(self.addend_dtypes.bias, partial(_sum_channels, engine, call.data_view(dz))),
             residual=for_operand(self.addend_dtypes.residual, partial(engine.convert, dz)),
         )
 
@@ -208,4 +232,4 @@ class _Pullback:
     def _run(self, op: str, first: Array, second: Array, saved: int, dtype: DType) -> Array:
         conjugated = saved if dtypes.is_complex((first, second)[saved].dtype) else None
         call = other_pass(self.call, op, dtypes.promote(first.dtype, second.dtype), dtype, conjugated)
-        return self.engine.run(call, first, second, NO_ADDENDS, None)
+        return run_pass(self.engine, call, first, second)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refconv import activations, algorithms, dtypes, memory, padding
+from refconv import activations, algorithms, arguments, dtypes, memory, windows
 from refconv.algorithms import im2col, toeplitz
 from refconv.call import Addends, Call
 from refconv.dtypes import Array, DType
@@ -32,8 +32,10 @@ class NumPyEngine:
             raise TypeError(f"{name} is on the GPU: call kernels_cu, or copy it to the host first")
         if value is None:
             raise TypeError(f"{name} is None; expected an array")
-        if type(value) is not np.ndarray and np.ma.is_masked(value):
-            raise TypeError(f"{name} has masked elements: say what they count as, with {name}.filled(0)")
+        if type(value) is not np.ndarray:
+            arguments.require_unmasked(name, value)
+            value = np.asanyarray(value)  # A variable of a netCDF file shows its mask only now.
+            arguments.require_unmasked(name, value)
         array = np.asarray(value)
         return array.astype(dtypes.check(name, array.dtype), copy=False)
 
@@ -93,8 +95,11 @@ def _require_memory(call: Call) -> None:
     memory.require_fits("the result", call.shape, call.dtype, available)
     problem = call.problem
     if problem.batch:
-        memory.require_fits("one padded image", problem.after_padding().x_shape[1:], wide, available)
-        memory.require_fits("one image's output", problem.y_shape[1:], wide, available)
+        met = problem.group_in_channels, windows.most_elements(problem)
+        memory.require_fits("what one group's windows meet of one image", met, wide, available)
+        memory.require_fits("one group of one image's output", problem.grouped_y_shape[2:], wide, available)
+        if call.op == "grad_input":
+            memory.require_fits("one group of one image", problem.grouped_x_shape[2:], wide, available)
 
 
 class _Piece(NamedTuple):
@@ -109,7 +114,7 @@ class _Piece(NamedTuple):
 def _piece_elements(problem: ConvProblem, wide: DType) -> tuple[int, int]:
     """The elements of x and y in one group of one image, and the most that a piece should have."""
     c, k = problem.group_in_channels, problem.group_out_channels
-    one = c * math.prod(map(max, problem.size, problem.padded_size)) + k * math.prod(problem.out_size)
+    one = c * max(math.prod(problem.size), windows.most_elements(problem)) + k * math.prod(problem.out_size)
     # Every piece passes over its weights, so large weights call for pieces as large.
     return one, PIECE_BYTES // wide.itemsize + k * c * math.prod(problem.taps)
 
@@ -137,33 +142,45 @@ def _pieces(problem: ConvProblem, wide: DType) -> Iterator[_Piece]:
         )
 
 
-def _padded_x(problem: ConvProblem, x: Array, wide: DType) -> Array:
-    padded = padding.pad(x, problem.padding, problem.padding_mode, wide)
-    return padded.reshape(problem.after_padding().grouped_x_shape)
-
-
 def _grouped_dy(problem: ConvProblem, dy: Array, wide: DType) -> Array:
     return np.ascontiguousarray(dy, wide).reshape(problem.grouped_y_shape)
 
 
+def _total(parts: Iterator[Array], shape: tuple[int, ...], wide: DType) -> Array:
+    total = next(parts, None)
+    for part in parts:
+        total += part
+    return np.zeros(shape, wide) if total is None else total.reshape(shape)
+
+
 def _forward(algorithm: algorithms.Algorithm, problem: ConvProblem, x: Array, w: Array) -> Array:
-    y = algorithm.forward(problem.after_padding(), _padded_x(problem, x, w.dtype), w)
-    return y.reshape(problem.y_shape)
+    parts = (
+        algorithm.forward(
+            windows.inner(part), windows.gather(part, x, w.dtype), np.ascontiguousarray(w[..., *taps])
+        )
+        for taps, part in windows.tap_boxes(problem)
+    )
+    return _total(parts, problem.y_shape, w.dtype)
 
 
 def _grad_input(algorithm: algorithms.Algorithm, problem: ConvProblem, dy: Array, w: Array) -> Array:
-    inner = problem.after_padding()
-    dx = algorithm.grad_input(inner, _grouped_dy(problem, dy, w.dtype), w).reshape(inner.x_shape)
-    return padding.fold(dx, problem.size, problem.padding, problem.padding_mode)
+    dy = _grouped_dy(problem, dy, w.dtype)
+    parts = (
+        windows.scatter(
+            part, algorithm.grad_input(windows.inner(part), dy, np.ascontiguousarray(w[..., *taps]))
+        )
+        for taps, part in windows.tap_boxes(problem)
+    )
+    return _total(parts, problem.x_shape, w.dtype)
 
 
 def _grad_weight(algorithm: algorithms.Algorithm, call: Call, dy: Array, x: Array) -> Array:
     wide = dtypes.widest(call.promoted)
     dw = np.zeros(call.problem.grouped_w_shape, wide)
     for piece in _pieces(call.problem, wide):
-        dw[piece.groups] += algorithm.grad_weight(
-            piece.problem.after_padding(),
-            _grouped_dy(piece.problem, dy[piece.y], wide),
-            _padded_x(piece.problem, x[piece.x], wide),
-        )
+        own_dy = _grouped_dy(piece.problem, dy[piece.y], wide)
+        for taps, part in windows.tap_boxes(piece.problem):
+            dw[piece.groups, ..., *taps] += algorithm.grad_weight(
+                windows.inner(part), own_dy, windows.gather(part, x[piece.x], wide)
+            )
     return dw.reshape(call.problem.w_shape)

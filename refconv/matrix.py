@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from refconv import algorithms, arguments, core, dtypes, memory
+from refconv import algorithms, arguments, core, dtypes, memory, windows, wrapping
 from refconv.arguments import Ints, Layout, Padding, PaddingMode, Shape
 from refconv.call import Call, Options, describe
 from refconv.dtypes import Array, DType
 from refconv.engine import NUMPY
-from refconv.padding import pad
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -112,10 +111,12 @@ def as_operator(
     given = {**options._replace(dtype=None)._asdict(), "w": weights, "x_shape": shape}
 
     def forward(x: Array) -> Array:
-        return core.run(NUMPY, "forward", {**given, "x": np.asarray(x).reshape(shape)}).ravel()
+        return core.run(NUMPY, "forward", {**given, "x": NUMPY.array("x", x).reshape(shape)}).ravel()
 
     def adjoint(dy: Array) -> Array:
-        return core.run(NUMPY, "grad_input", {**given, "dy": np.asarray(dy).reshape(call.shape)}).ravel()
+        return core.run(
+            NUMPY, "grad_input", {**given, "dy": NUMPY.array("dy", dy).reshape(call.shape)}
+        ).ravel()
 
     return LinearOperator(_matrix_shape(call), matvec=forward, rmatvec=adjoint, dtype=weights.dtype)
 
@@ -149,7 +150,7 @@ def _matrix_shape(call: Call) -> tuple[int, int]:
 def _require_memory(call: Call) -> None:
     problem, available = call.problem, memory.physical_bytes()
     terms = math.prod(problem.y_shape) * math.prod(problem.w_shape[1:])
-    numbered = math.prod(problem.x_shape) + math.prod(problem.after_padding().x_shape)
+    numbered = math.prod(problem.x_shape) + math.prod(windows.inner(problem).x_shape)
     needed = terms * _BYTES_PER_TERM + numbered * dtypes.INT64.itemsize
     if needed > available:
         raise MemoryError(
@@ -167,13 +168,17 @@ def _terms(call: Call, w: Array) -> tuple[Array, ...]:
         """Each element's place in the caller's raveled array, as (N, C, *size)."""
         return call.data_view(np.arange(start, start + math.prod(shape)).reshape(call.data_shape(shape)))
 
-    x = pad(numbers(problem.x_shape, start=1), problem.padding, problem.padding_mode, dtypes.INT64)
-    x = x.reshape(problem.after_padding().grouped_x_shape)
-    windows = np.stack([x[..., *problem.window(tap)] for tap in np.ndindex(problem.taps)], axis=3) - 1
+    x, inner = (
+        windows.gather(problem, numbers(problem.x_shape, start=1), dtypes.INT64),
+        windows.inner(problem),
+    )
+    met = np.stack([x[..., *inner.window(tap)] for tap in np.ndindex(problem.taps)], axis=3) - 1
     batch, groups, k, outputs = *problem.grouped_y_shape[:3], math.prod(problem.out_size)
-    terms = math.prod(problem.w_shape[1:])
+    terms, sums = math.prod(problem.w_shape[1:]), dtypes.widest(w.dtype)
+    if dtypes.is_integer(sums) and terms * wrapping.size_by_values(w) >= 2**63:
+        sums = dtypes.widest(call.dtype)  # The taps that meet one input are added up.
     return np.broadcast_arrays(
         numbers(problem.y_shape, start=0).reshape(batch, groups, k, 1, outputs),
-        windows.reshape(batch, groups, 1, terms, outputs),
-        call.weight_view(w).astype(dtypes.widest(w.dtype)).reshape(groups, k, terms, 1),
+        met.reshape(batch, groups, 1, terms, outputs),
+        call.weight_view(w).astype(sums).reshape(groups, k, terms, 1),
     )

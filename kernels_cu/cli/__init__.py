@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from functools import partial
 
 from kernels_cu.cli import bench, compare
 from kernels_cu.cli.errors import UsageError
-from kernels_cu.runtime.kernel import CompileError
+from refconv import exit_status
 
 
 def main(arguments: Sequence[str]) -> int:
     """The exit status: 0 if all is well, 1 for a wrong result, 2 if the job could not be done."""
-    try:
-        if arguments and arguments[0] == "bench":
-            return bench.main(arguments[1:])
-        return compare.main(arguments)
-    except (UsageError, CompileError) as error:
-        print(f"error: {error}", file=sys.stderr)
-    except MemoryError as error:
-        print(f"error: out of memory. {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
-    return 2
+    is_bench = bool(arguments) and arguments[0] == "bench"
+    job = partial(bench.main, arguments[1:]) if is_bench else partial(compare.main, arguments)
+    # Compilers and drivers fail with a RuntimeError, and a missing CUDA library with an ImportError.
+    return exit_status.of(job, UsageError, RuntimeError, ImportError)

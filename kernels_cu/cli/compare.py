@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import sys
 import textwrap
 import time
@@ -22,11 +23,13 @@ import refconv
 from kernels_cu.bench import passes
 from kernels_cu.bench.table import Table
 from kernels_cu.cli import backends, job, npy
+from kernels_cu.cli.errors import UsageError
 from kernels_cu.cli.job import Job
 from kernels_cu.dispatch import planner
 from kernels_cu.runtime import context
+from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.timer import DeviceTimer
-from refconv import algorithms
+from refconv import algorithms, dtypes
 from refconv.dtypes import Array
 from refconv.passes import PASSES
 from refconv.testing import WeakBoundWarning
@@ -150,6 +153,8 @@ class _Outcome:
     """As a multiple of its bound. None if the result is wrong."""
     weak: bool = False
     failure: str = ""
+    overflowed: bool = False
+    """The result was not the expected one, but the data is so large that it need not be."""
 
 
 def _once(call: Callable[[], Array]) -> tuple[Array, float]:
@@ -190,18 +195,34 @@ def _judge(trial: _Trial) -> _Outcome:
         try:
             error = passes.ASSERTS[trial.op](result, first, second, *shape, **work.options, sample=sample)
         except AssertionError as failure:
-            return _Outcome(trial, seconds, None, failure=str(failure))
+            overflowed = _may_overflow(trial.op, first, second, work)
+            return _Outcome(trial, seconds, None, failure=str(failure), overflowed=overflowed)
     return _Outcome(trial, seconds, error, weak=any(item.category is WeakBoundWarning for item in caught))
+
+
+def _largest(array: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _may_overflow(op: str, first: Array, second: Array, work: Job) -> bool:
+    """Whether a sum can reach Inf on its way. The oracle's bounds hold only for sums that do not."""
+    if dtypes.is_integer(work.x.dtype):
+        return False
+    problem = work.problem
+    terms = work.dy.size // problem.out_channels if op == "grad_weight" else math.prod(problem.w_shape[1:])
+    return terms * _largest(first) * _largest(second) > float(np.finfo(accumulator(work.x.dtype)).max)
 
 
 def _report(outcomes: Sequence[_Outcome], work: Job, backend: str) -> int:
     rows, failures = [], []
     for outcome in outcomes:
         names = outcome.trial.names
-        verdict = "WRONG" if outcome.error is None else "ok, weak bound" if outcome.weak else "ok"
+        failed = "overflow" if outcome.overflowed else "WRONG"
+        verdict = failed if outcome.error is None else "ok, weak bound" if outcome.weak else "ok"
         error = "-" if outcome.error is None else f"{outcome.error:.2g}"
         rows.append([*names, verdict, error, f"{1e3 * outcome.seconds:,.3f}"])
-        if outcome.error is None:
+        if verdict == "WRONG":
             failures.append(f"{names[1]} {names[2]}, {names[0]}: {outcome.failure}")
     header = ["pass", "package", "algorithm", "result", "error / bound", "time (ms)"]
     print(f"\n{Table(header, rows, text_columns=4).text()}\n")
@@ -215,5 +236,11 @@ def _report(outcomes: Sequence[_Outcome], work: Job, backend: str) -> int:
     if failures:
         print(*failures, f"{len(failures)} of {len(outcomes)} results are wrong.", sep="\n", file=sys.stderr)
         return 1
+    if overflowed := sum(outcome.overflowed for outcome in outcomes):
+        raise UsageError(
+            f"{overflowed} of {len(outcomes)} results cannot be judged, because their sums overflow "
+            f"{accumulator(work.x.dtype)}: the input has values of size {_largest(work.x):.3g}. "
+            "If those stand for missing data, replace them with NaN or 0"
+        )
     print(f"All {len(outcomes)} results are within their rounding bounds.")
     return 0

@@ -1,5 +1,6 @@
 """A bad argument raises before any work, and the message says what, why and how to mend it."""
 
+import collections
 import re
 
 import numpy as np
@@ -206,6 +207,45 @@ class OnTheGpu:
 def test_arrays_that_refconv_refuses(x, message):
     with raises(TypeError, message):
         refconv.conv(x, W)
+
+
+MASKED = np.ma.array([1.0, 999, 3], mask=[0, 1, 0])
+
+
+class Variable:
+    """As netCDF4's."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED[None]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("x", [MASKED]),
+        ("x", ([np.ones(3)], [MASKED])),
+        ("x", [[1, np.ma.masked, 3]]),
+        ("w", [[MASKED]]),
+        ("bias", [np.ma.masked]),
+        ("residual", [MASKED]),
+    ],
+)
+def test_a_mask_inside_a_list_is_refused(lib, name, value):
+    with raises(TypeError, f"{name} has masked elements…filled(0)"):
+        lib.conv(**{"x": np.ones((1, 3)), "w": np.ones((1, 1, 1)), name: value})
+
+
+def test_no_other_way_in_loses_a_mask():
+    for call in (
+        lambda: refconv.conv(collections.deque([MASKED]), [[[1]]]),
+        lambda: refconv.conv(Variable(), [[[1]]]),
+        lambda: refconv.conv_vjp([[1, 2, 3]], [[[1]]])[1]([MASKED]),
+        lambda: refconv.spatial_gradient([MASKED]),
+        lambda: refconv.as_operator([[[1.0]]], (1, 3)) @ MASKED,
+    ):
+        with raises(TypeError, "has masked elements"):
+            call()
+    assert refconv.conv([np.ma.array([1, 2, 3], mask=False)], [[[1, 1]]]).tolist() == [[3, 5]]
 
 
 def test_refconv_names_its_algorithms_when_asked_for_one_of_the_gpus():

@@ -1,10 +1,10 @@
 """The main job, on the arrays and the broken files that people have."""
 
 import io
+import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ from kernels_cu.dispatch import planner
 from refconv import algorithms
 from refconv.algorithms import im2col
 from refconv.passes import PASSES
+from tests.libraries import ROOT
 
 
 def normal(*shape):
@@ -53,7 +54,7 @@ def no_gpu(monkeypatch):
 @pytest.mark.uses_gpu
 def test_the_default_run_covers_every_algorithm_and_pass():
     command = [sys.executable, "-m", "kernels_cu"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(kernels_cu.__file__).parents[1])
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     rows = {tuple(line.split()[:4]) for line in done.stdout.splitlines()}
     packages = {"refconv": algorithms.ALGORITHMS, "kernels_cu": planner.ALGORITHMS}
@@ -151,6 +152,46 @@ def test_it_falls_back_and_says_why(run, no_gpu, monkeypatch):
     assert "needs a C++ compiler" in out
     assert "kernels_cu direct" not in out
     assert run(x, "--backend", "emulator")[0] == 2
+
+
+@pytest.mark.uses_gpu
+@pytest.mark.parametrize(("dtype", "flags"), [("float32", ()), ("float64", ("--backend", "numpy"))])
+def test_a_no_data_value_whose_sums_overflow_is_no_wrong_result(run, dtype, flags):
+    raster = normal(400).astype(dtype)
+    raster[100:300] = np.finfo(dtype).min
+    status, out, err = run(raster, *flags)
+    assert (status, "WRONG" in out, err.count("\n")) == (2, False, 1)
+    assert f"sums overflow {dtype}" in err
+    assert run(np.where(raster < -1e38, np.nan, raster), *flags)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        PermissionError(13, "Permission denied", "/read-only/tmp"),
+        kernels_cu.CompileError("the compiler failed"),
+        RuntimeError("CXX has an unclosed quote"),
+        ImportError("cuBLAS is missing"),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_a_failure_of_the_machine_is_no_wrong_result(run, no_gpu, monkeypatch, error):
+    def fail(*arguments, **options):
+        raise error
+
+    monkeypatch.setattr(kernels_cu, "conv", fail)
+    assert run(np.float32([1, 2, 3]))[::2] == (2, f"error: {error}\n")
+
+
+@pytest.mark.parametrize("flags", [["--backend", "numpy"], ["--help"]])
+def test_a_closed_pipe_ends_it_quietly(flags, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "kernels_cu", *flags]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 GOOD = saved(normal(6, 6))
