@@ -241,7 +241,7 @@ def test_no_other_way_in_loses_a_mask():
         lambda: refconv.conv(Variable(), [[[1]]]),
         lambda: refconv.conv_vjp([[1, 2, 3]], [[[1]]])[1]([MASKED]),
         lambda: refconv.spatial_gradient([MASKED]),
-        lambda: refconv.as_operator([[[1.0]]], (1, 3)) @ MASKED,
+        lambda: refconv.as_operator([[[1.0]]], (1, 3)).matvec(MASKED),
     ):
         with raises(TypeError, "has masked elements"):
             call()

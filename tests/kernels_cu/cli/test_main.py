@@ -155,10 +155,12 @@ def test_it_falls_back_and_says_why(run, no_gpu, monkeypatch):
 
 
 @pytest.mark.uses_gpu
-@pytest.mark.parametrize(("dtype", "flags"), [("float32", ()), ("float64", ("--backend", "numpy"))])
-def test_a_no_data_value_whose_sums_overflow_is_no_wrong_result(run, dtype, flags):
-    raster = normal(400).astype(dtype)
-    raster[100:300] = np.finfo(dtype).min
+@pytest.mark.parametrize(
+    ("dtype", "shape", "flags"), [("float32", (40,), ()), ("float64", (40, 40), ("--backend", "numpy"))]
+)
+def test_a_no_data_value_whose_sums_overflow_is_no_wrong_result(run, dtype, shape, flags):
+    raster = normal(*shape).astype(dtype)
+    raster[10:30] = np.finfo(dtype).min
     status, out, err = run(raster, *flags)
     assert (status, "WRONG" in out, err.count("\n")) == (2, False, 1)
     assert f"sums overflow {dtype}" in err
