@@ -176,7 +176,7 @@ def _grad_input(algorithm: algorithms.Algorithm, problem: ConvProblem, dy: Array
 
 def _grad_weight(algorithm: algorithms.Algorithm, call: Call, dy: Array, x: Array) -> Array:
     wide = dtypes.widest(call.promoted)
-    dw = np.zeros(call.problem.grouped_w_shape, wide)
+    dw: Array = np.zeros(call.problem.grouped_w_shape, wide)
     for piece in _pieces(call.problem, wide):
         own_dy = _grouped_dy(piece.problem, dy[piece.y], wide)
         for taps, part in windows.tap_boxes(piece.problem):

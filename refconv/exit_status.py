@@ -14,7 +14,7 @@ def of(job: Callable[[], int], *expected: type[Exception]) -> int:
     """The status that ``job`` returns, or that of the system's error or the ``expected`` one that ends it."""
     try:
         try:
-            return _reported(job, expected)
+            return _reported(job, (OSError, *expected))
         finally:
             print(end="", flush=True)
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
@@ -32,7 +32,7 @@ def _reported(job: Callable[[], int], expected: tuple[type[Exception], ...]) -> 
         return job()
     except BrokenPipeError:
         raise
-    except (OSError, *expected) as error:
+    except expected as error:
         print(f"error: {error}", file=sys.stderr)
     except MemoryError as error:
         print(f"error: out of memory. {error}", file=sys.stderr)

@@ -77,7 +77,8 @@ def scatter(problem: ConvProblem, gathered: Array) -> Array:
         return padding.fold(gathered, problem.size, problem.padding, problem.padding_mode)
     dx = np.zeros(problem.x_shape, gathered.dtype)
     places, sources = _links(problem)
-    np.add.at(dx, (..., *sources), gathered[..., *places])
+    index: Array = ..., *sources
+    np.add.at(dx, index, gathered[..., *places])
     return dx
 
 
