@@ -2,9 +2,9 @@
 
 An algorithm takes an input that is already padded. With a large stride or dilation, nearly all of that would
 never be read. Such an axis is *gathered* instead: its windows are laid end to end, where they have a
-dilation of 1 and a stride of their own length. With 2 taps, dilation 5 and stride 9:
+dilation of 1 and a stride of their own length. With 2 taps, dilation 5 and stride 12:
 
-    padded     a . . . . b . . . c . . . . d
+    padded     a . . . . b . . . . . . c . . . . d
     gathered   a b c d
 
 That can still be the result's size once for every tap, so :func:`tap_boxes` also cuts up the filter.
@@ -24,6 +24,9 @@ from refconv.dtypes import Array, DType
 from refconv.memory import Box
 from refconv.problem import ConvProblem
 
+_SPARSE = 4
+"""An axis is gathered if that makes it this many times shorter. Indexing is slower than a plain copy."""
+
 
 @lru_cache(maxsize=256)
 def inner(problem: ConvProblem) -> ConvProblem:
@@ -31,7 +34,7 @@ def inner(problem: ConvProblem) -> ConvProblem:
     axes = zip(problem.padded_size, problem.stride, problem.dilation, problem.taps, problem.out_size)
     size, stride, dilation = zip(
         *(
-            (out * taps, taps, 1) if padded > 2 * out * taps else (padded, stride, dilation)
+            (out * taps, taps, 1) if padded > _SPARSE * out * taps else (padded, stride, dilation)
             for padded, stride, dilation, taps, out in axes
         )
     )
