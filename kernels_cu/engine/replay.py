@@ -18,7 +18,7 @@ from kernels_cu.engine import cuda_engine
 from kernels_cu.engine.cuda_engine import CudaEngine
 from kernels_cu.plan.steps import GIVEN
 from kernels_cu.runtime import context
-from refconv import core
+from refconv import core, wrapping
 from refconv.dtypes import Array
 from refconv.passes import CALLS
 
@@ -58,6 +58,8 @@ def call(op: str, given: dict[str, Any], rank: int | None = None) -> Array:
     engine, names = CudaEngine(backend), (*CALLS[op].operands, *GIVEN[2:])
     adopted = {name: backend.adopt(name, array) for name, array in zip(names, arrays)}
     described, first, second, addends = core.checked(engine, op, given | adopted, rank)
+    if wrapping.threatens(described, first, second, addends):
+        return core.run_pass(engine, described, first, second, addends, adopted["out"])
     arrays = first, second, *addends, adopted["out"]
     replay = engine.prepare(described, arrays)
     if (

@@ -53,6 +53,8 @@ class Question:
     def expected(self, arithmetic: Arithmetic, points: sampling.Indices | None = None) -> Expected:
         """In the problem's normal form, or at ``points`` of it."""
         call, wide = self.call, dtypes.widest(self.call.promoted)
+        if not dtypes.is_integer(arithmetic.rounded_to) and not dtypes.is_integer(arithmetic.accumulator):
+            wide = dtypes.promote(wide, dtypes.FLOAT64)  # Integers must not wrap around.
         conjugate = self.op.startswith("grad") and dtypes.is_complex(wide)
         addends = []
         if points is None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from refconv import exit_status
 from refconv.arguments import LAYOUTS
 from refconv.testing import cases
 from refconv.testing.generate.case import OPS
@@ -22,18 +22,13 @@ _SHOWN = 10
 
 def main(arguments: Sequence[str]) -> int:
     """The exit status: 0 if all is well, 1 for a result that is not right, 2 if the job could not be done."""
+    return exit_status.of(lambda: _run(arguments), VectorsError)
+
+
+def _run(arguments: Sequence[str]) -> int:
     flags = vars(_parser().parse_args(arguments))
     command, root = flags.pop("command"), flags.pop("directory")
-    try:
-        return _export(root, flags) if command == "export" else _verify(root)
-    except (VectorsError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-    except MemoryError as error:
-        print(f"error: out of memory. {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
-    return 2
+    return _export(root, flags) if command == "export" else _verify(root)
 
 
 def _parser() -> argparse.ArgumentParser:
