@@ -103,7 +103,11 @@ class _Planner:
 
     def move(self, x: Placement, y: Placement) -> Iterator[Step]:
         """Copy results. A pass of one tap is faster than the general copy, but would round an int64."""
-        return _copy(x, y) if x.dtype.kind in "iu" and x.dtype.itemsize == 8 else self._pass(x, y, _IDENTITY, 0.0, PLAIN)
+        return (
+            _copy(x, y)
+            if x.dtype.kind in "iu" and x.dtype.itemsize == 8
+            else self._pass(x, y, _IDENTITY, 0.0, PLAIN)
+        )
 
     def _complex_chain(
         self, x: list[Placement], y: list[Placement], stages: Sequence[Stage], constants: Sequence[float]

@@ -83,21 +83,16 @@ struct Finish {
   Acc scale;
   int squares, adds, takes_root;
 
-  template <bool kCombines, typename Out>
-  __device__ __forceinline__ void store(Out* y, Acc sum) const {
-    if constexpr (!kCombines) {
-      *y = narrow<Out>(sum * scale);
-    } else if constexpr (kIsInteger<Out>) {
-      auto term = static_cast<unsigned long long>(narrow<Out>(sum * scale));
+  template <typename Out>
+  __device__ __forceinline__ Out combine(Acc sum, Out previous) const {
+    if constexpr (kIsInteger<Out>) {
+      auto term = static_cast<unsigned long long>(narrow<Out>(sum));
       if (squares) term *= term;
-      if (adds) term += static_cast<unsigned long long>(*y);
-      const Out total = static_cast<Out>(term);
-      *y = takes_root ? narrow<Out>(sqrt(max(static_cast<Acc>(total), Acc{}))) : total;
+      const Out total = static_cast<Out>(term + static_cast<unsigned long long>(previous));
+      return takes_root ? narrow<Out>(sqrt(max(static_cast<Acc>(total), Acc{}))) : total;
     } else {
-      Acc term = sum * scale;
-      if (squares) term *= term;
-      if (adds) term += convert<Acc>(*y);
-      *y = convert<Out>(takes_root ? sqrt(term) : term);
+      const Acc total = (squares ? sum * sum : sum) + convert<Acc>(previous);
+      return convert<Out>(takes_root ? sqrt(total) : total);
     }
   }
 
@@ -106,14 +101,23 @@ struct Finish {
   __device__ __forceinline__ void store_run(Out* y, Index stride, const Acc (&sums)[kRun],
                                             Index count) const {
     y = opaque(y);
+    Out results[kRun];
+    if constexpr (kCombines) {  // All loads come before any store, so that they wait together.
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) results[i] = adds && i < count ? y[i * stride] : convert<Out>(Acc{});
+    }
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      results[i] = kCombines ? combine(sums[i] * scale, results[i]) : narrow<Out>(sums[i] * scale);
+    }
     if (count >= kRun) {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) store<kCombines>(y + i * stride, sums[i]);
+      for (int i = 0; i < kRun; ++i) y[i * stride] = results[i];
     } else {
 #pragma unroll
       for (int i = 0; i < kRun - 1; ++i) {
         if (i >= count) break;
-        store<kCombines>(y + i * stride, sums[i]);
+        y[i * stride] = results[i];
       }
     }
   }

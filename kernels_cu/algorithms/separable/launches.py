@@ -24,7 +24,7 @@ from refconv.dtypes import DType
 
 _MOST_CHANNELS = 8
 """A last axis up to this long, which is not filtered, is interleaved channels. A longer one fills lanes."""
-MOST_DEEP_TAPS = 4
+_MOST_DEEP_TAPS = 5
 """Up to here, a pass through the depth is faster inside the fused kernel than before it, on an H100."""
 
 
@@ -73,7 +73,7 @@ class Job:
         if len(self.passes) > 1:
             order = [memory_order(self.y).index(each.reaches[0].axis) for each in self.passes]
             depth, rows, columns = [_Axis(), *filtered][-3:]
-            fuses = runs_across and order == sorted(order) and depth.taps <= MOST_DEEP_TAPS
+            fuses = runs_across and order == sorted(order) and depth.taps <= _MOST_DEEP_TAPS
             return self._fused(batch, depth, rows, columns, channels) if fuses else None
         if not runs_across and len(filtered) == 1 and not self.passes[0].skips_zeros:
             return self._columns([*batch, channels], filtered[0])
@@ -148,18 +148,21 @@ class Job:
         self, batch: list[_Axis], depth: _Axis, rows: _Axis, columns: _Axis, channels: _Axis
     ) -> tuple[Step, ...] | None:
         taps = rows.taps, columns.taps
-        tile = tiles.row_runs((rows.size, columns.size), channels.size, taps, self.sums, self.device)
+        unrolled = tiles.unrolling((depth.taps, *taps), self.sums)
+        tile = tiles.row_runs(
+            (rows.size, columns.size), channels.size, taps, unrolled, self.sums, self.device
+        )
         if tile is None:
             return None
         outer, inner, looped = _split(batch)
         across, down = ceil_div(columns.size * channels.size, tile.columns), ceil_div(rows.size, tile.rows)
-        chunk = tiles.chunk(self.sums)
+        deep = ceil_div(depth.size, unrolled.planes)
         fields = {
             **self._packed(
                 outer=outer, inner=inner, depth=depth, rows=rows, columns=columns, channels=channels
             ),
-            **divisors(across=across, down=down, deep=depth.size, inners=inner.size),
-            "row_threads": divisor(tile.columns // (chunk + 1)),
+            **divisors(across=across, down=down, deep=deep, inners=inner.size),
+            "row_threads": divisor(tile.columns // (tiles.chunk(self.sums) + 1)),
             "loaded": _patches(*tile.patches(channels.size, taps)),
             "stored": _patches(*tile.patches(channels.size)),
             "height": tile.rows,
@@ -168,9 +171,8 @@ class Job:
             "skips_zeros": self.passes[0].skips_zeros,
             "constant": self._number(self.constant),
         }
-        is_small = rows.taps * depth.taps > 1 and columns.taps <= 2 * chunk
-        options = channels.size, tile.is_flat, columns.taps * is_small
-        blocks = across * down * depth.size * inner.size * outer.size
+        options = channels.size, tile.is_flat, *unrolled
+        blocks = across * down * deep * inner.size * outer.size
         return self._launches("rows", options, blocks, (tile.threads, 1), tile, fields, looped)
 
     @property

@@ -11,6 +11,9 @@
 //            | halo                             |     shared memory too, so that the stores coalesce.
 //            +----------------------------------+
 //
+// With few taps in a row, shared memory cannot supply values as fast as they are used. So a thread takes two
+// runs, one above the other or one behind the other, and each value that it reads serves both.
+//
 // With kChannels interleaved channels, a column is one channel of a pixel, as in fused.cu.
 #include "async_copy.cuh"
 #include "image.cuh"
@@ -115,63 +118,97 @@ __device__ __forceinline__ void store_tile(const Acc* tile, Out* y, int rows, in
   }
 }
 
+// Slides a row of the filter over the same values for each run. A null row is one that the run does not have.
+template <bool kSkipsZeros, typename Acc, int kRuns, int kRun, typename Values>
+__device__ __forceinline__ void slide_runs(Acc (&sums)[kRuns][kRun], const Weights<Acc>* first,
+                                           const Weights<Acc>* second, Values values, int taps) {
+  if (kRuns == 1 || !second) {
+    slide<kSkipsZeros>(sums[0], first, values, taps);
+  } else if (!first) {
+    slide<kSkipsZeros>(sums[kRuns - 1], second, values, taps);
+  } else {  // With no branch between the two, the compiler loads each value once.
+    slide<kSkipsZeros>(sums[0], first, values, taps);
+    slide<kSkipsZeros>(sums[kRuns - 1], second, values, taps);
+  }
+}
+
 // kTaps is the width of a small dense filter, whose rows are too short to repay a loop. Otherwise it is 0.
+// A thread's runs lie in kRows rows and kPlanes planes.
 template <typename In, typename W, typename Acc, typename Out, int kChannels, bool kIsFlat, int kTaps,
-          bool kCombines, typename Index>
-__global__ void __launch_bounds__(256, 4)
+          int kRows, int kPlanes, bool kCombines, typename Index>
+__global__ void __launch_bounds__(256, kRows* kPlanes == 1         ? 4
+                                       : kTaps * sizeof(Acc) <= 36 ? 3
+                                                                   : 2)
     separable_rows(const In* __restrict__ x, const W* __restrict__ w, Out* y,
                    const __grid_constant__ Tiles<Acc, Index> p) {
+  static_assert(kRows * kPlanes <= 2, "a thread has one run or two");
   constexpr int kRun = kChunk<Acc> + 1;
   extern __shared__ __align__(16) unsigned char shared[];
   const int taps = kTaps ? kTaps : p.columns.taps, groups = groups_for<Acc>(taps);
-  auto* filters = reinterpret_cast<Weights<Acc>*>(shared);
-  Acc* tile = reinterpret_cast<Acc*>(filters + p.rows.taps * groups);
+  auto* filters = reinterpret_cast<Weights<Acc>*>(shared);  // the filter's latest kPlanes planes
+  Acc* tile = reinterpret_cast<Acc*>(filters + kPlanes * p.rows.taps * groups);
 
   unsigned block = blockIdx.x;
   const Index left = static_cast<Index>(peel(block, p.across)) * p.width;
   const Index top = static_cast<Index>(peel(block, p.down)) * p.height;
-  const Index plane = peel(block, p.deep), inner = peel(block, p.inners), outer = block;
+  const Index plane = static_cast<Index>(peel(block, p.deep)) * kPlanes;
+  const Index inner = peel(block, p.inners), outer = block;
   x += outer * p.outer.x_stride + inner * p.inner.x_stride;
-  y += outer * p.outer.y_stride + inner * p.inner.y_stride + plane * p.depth.y_stride +
-       top * p.rows.y_stride + left * p.columns.y_stride;
+  y +=
+      outer * p.outer.y_stride + inner * p.inner.y_stride + top * p.rows.y_stride + left * p.columns.y_stride;
   const int rows = min(static_cast<Index>(p.height), p.rows.size - top);
   const int columns = min(static_cast<Index>(p.width), p.columns.size - left) * kChannels;
 
   unsigned row = threadIdx.x;
   const int run = peel(row, p.row_threads), column = run / kChannels * kRun * kChannels + run % kChannels;
-  const bool has_run = static_cast<int>(row) < rows && column < columns;
-  Acc* own = tile + row * p.pitch + column;
+  const bool has_run = static_cast<int>(row) * kRows < rows && column < columns;
+  Acc* own = tile + row * kRows * p.pitch + column;
 
-  Acc sums[kRun] = {};
-  for (int tap = 0; tap < p.depth.taps; ++tap) {
-    const Index source = source_along<Index>(p.depth, plane - p.depth.low + tap);
+  Acc sums[kRows * kPlanes][kRun] = {};
+  bool has_zeros = false;
+  for (int deep = 0; deep < p.depth.taps + kPlanes - 1; ++deep) {
+    const Index source = source_along<Index>(p.depth, plane - p.depth.low + deep);
     load_tile<kChannels, kIsFlat>(tile, source < 0 ? nullptr : x + source * p.depth.x_stride,
                                   top - p.rows.low, left - p.columns.low, p);
-    bool has_zeros = false;
-    stage_filters(filters, p.rows.taps, taps, [&](int down, int across) {
-      const Acc weight =
-          weight_at<Acc>(w, tap * p.depth.w_stride + down * p.rows.w_stride + across * p.columns.w_stride);
-      has_zeros |= is_negligible(weight);
-      return weight;
-    });
+    const auto filter_row = [&](int deep, int down) {
+      const bool exists = within(deep, p.depth.taps) && within(down, p.rows.taps);
+      return exists ? filters + (deep % kPlanes * p.rows.taps + down) * groups : nullptr;
+    };
+    if (deep < p.depth.taps) {
+      stage_filters(filter_row(deep, 0), p.rows.taps, taps, [&](int down, int across) {
+        const Acc weight =
+            weight_at<Acc>(w, deep * p.depth.w_stride + down * p.rows.w_stride + across * p.columns.w_stride);
+        has_zeros |= p.skips_zeros && is_negligible(weight);
+        return weight;
+      });
+    }
     wait_for_copies<0>();
     has_zeros = __syncthreads_or(has_zeros);  // The tile and the filters are in.
 #pragma unroll 1
-    for (int down = 0; has_run && down < p.rows.taps; ++down) {
+    for (int down = 0; has_run && down < p.rows.taps + kRows - 1; ++down) {
       const Spaced<Acc, kChannels> values = {own + down * p.pitch};
-      if (p.skips_zeros && has_zeros) {
-        slide<true>(sums, filters + down * groups, values, taps);
+      const Weights<Acc>* first = filter_row(deep, down);
+      const Weights<Acc>* second = filter_row(deep - (kPlanes - 1), down - (kRows - 1));
+      if (has_zeros) {
+        slide_runs<true>(sums, first, second, values, taps);
       } else {
-        slide(sums, filters + down * groups, values, taps);
+        slide_runs<false>(sums, first, second, values, taps);
       }
     }
     __syncthreads();  // Nobody reads the tile any more.
   }
 
-  if (has_run) {
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) own[i * kChannels] = sums[i];
+  for (int deep = 0; deep < kPlanes; ++deep) {
+    if (plane + deep >= p.depth.size) break;
+    if (deep) __syncthreads();  // The last plane's results have left the tile.
+    if (has_run) {
+#pragma unroll
+      for (int i = 0; i < kRows * kRun; ++i) {
+        own[i / kRun * p.pitch + i % kRun * kChannels] = sums[deep + i / kRun][i % kRun];
+      }
+    }
+    __syncthreads();  // The tile holds the results.
+    store_tile<kChannels, kIsFlat, kCombines>(tile, y + (plane + deep) * p.depth.y_stride, rows, columns, p);
   }
-  __syncthreads();  // The tile holds the results.
-  store_tile<kChannels, kIsFlat, kCombines>(tile, y, rows, columns, p);
 }

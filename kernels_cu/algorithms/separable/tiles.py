@@ -18,6 +18,8 @@ _RESIDENT_THREADS = {4: 768, 8: 704}
 """How many threads of ``fused.cu`` an SM has registers for, by the size of a sum."""
 _TALLEST = 2**20
 """A strip counts its rows in an int."""
+_SHARING_TAPS = 36
+"""From here on, a dense 2D filter gains from two runs for each thread."""
 _FEW_TAPS = 100
 """A dense filter up to this size spends its time on loads, which smaller blocks overlap better."""
 
@@ -103,34 +105,60 @@ def column_runs(columns: int, taps: int, sums: DType, device: Device) -> Tile | 
     return tile if tile.shared_bytes <= device.shared_bytes else None
 
 
+class Unrolling(NamedTuple):
+    """``kTaps``, ``kRows`` and ``kPlanes`` of ``rows.cu``."""
+
+    taps: int = 0
+    rows: int = 1
+    planes: int = 1
+
+
+def unrolling(taps: tuple[int, int, int], sums: DType) -> Unrolling:
+    depth, rows, columns = taps
+    if depth * rows == 1 or columns > 2 * chunk(sums):
+        return Unrolling()
+    if depth > 1:
+        return Unrolling(columns, planes=2)
+    return Unrolling(columns, rows=2 if rows * columns >= _SHARING_TAPS else 1)
+
+
 def row_runs(
-    shape: tuple[int, int], channels: int, taps: tuple[int, int], sums: DType, device: Device
+    shape: tuple[int, int],
+    channels: int,
+    taps: tuple[int, int],
+    unrolled: Unrolling,
+    sums: DType,
+    device: Device,
 ) -> Tile | None:
     """For ``rows.cu`` on ``(rows, pixels)``, or None if the filter does not fit."""
-    (rows, pixels), run = shape, chunk(sums) + 1
+    (rows, pixels), run, each = shape, chunk(sums) + 1, unrolled.rows
     lanes = 128 // sums.itemsize  # That are served at once, each from its own bank.
     threads = _ROW_THREADS // 2 if taps[0] > 1 and math.prod(taps) <= _FEW_TAPS else _ROW_THREADS
 
     def tile(runs: int, most_rows: int) -> Tile:
-        across, height = runs * channels, min(rows, most_rows)
-        bare = Tile(height, across * run, _whole_warps(height * across), 0, 0, height + taps[0] - 1 < PATCH)
+        across, thread_rows = runs * channels, min(ceil_div(rows, each), most_rows // each)
+        height = thread_rows * each
+        bare = Tile(
+            height, across * run, _whole_warps(thread_rows * across), 0, 0, height + taps[0] - 1 < PATCH
+        )
         down, span = bare.patches(channels, taps)
         down, span = (down, span * PATCH) if bare.is_flat else (down * PATCH, span)
-        pitch = span + (across * run - span) % lanes  # The next row's lanes go on through the banks.
-        memory = taps[0] * filter_bytes(taps[1], sums) + down * pitch * sums.itemsize
+        # The next row of threads goes on through the banks where this one ends.
+        pitch = span + (across * run // each - span) % (lanes // each)
+        memory = unrolled.planes * taps[0] * filter_bytes(taps[1], sums) + down * pitch * sums.itemsize
         return bare._replace(shared_bytes=memory, pitch=pitch)
 
     def work(tile: Tile) -> float:
         """Roughly, the instructions for the whole image. A patch takes about 60 to load."""
         blocks = ceil_div(rows, tile.rows) * ceil_div(pixels * channels, tile.columns)
         loading = 60 * math.prod(tile.patches(channels, taps))
-        return blocks * (loading + tile.threads * run * (math.prod(taps) + 8))
+        return blocks * (loading + tile.threads * each * run * (math.prod(taps) + 8))
 
     most = min(threads // channels, ceil_div(pixels, run))
     counts = {most, *(1 << power for power in range(2, most.bit_length()))}
     options = []
     for runs in sorted(counts):
-        height = threads // (runs * channels)
+        height = threads // (runs * channels) * each
         trimmed = height - (height + taps[0] - 1) % PATCH  # With its halo, it is whole patches.
-        options += [tile(runs, each) for each in (height, trimmed) if each > 0]
-    return min((each for each in options if each.shared_bytes <= device.shared_bytes), key=work, default=None)
+        options += [tile(runs, most_rows) for most_rows in (height, trimmed) if most_rows >= each]
+    return min((tile for tile in options if tile.shared_bytes <= device.shared_bytes), key=work, default=None)

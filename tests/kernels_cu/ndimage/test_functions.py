@@ -110,6 +110,8 @@ def test_each_kernel_across_its_blocks(checked_cuda, shape, dtype, sigma, kernel
     ("shape", "dtype", "taps"),
     [
         slow((70, 300), "float32", (5, 3)),
+        slow((131, 150), "float32", (8, 5)),
+        slow((3, 33, 3), "float64", (4, 11, 1)),
         slow((5, 40, 150), "uint8", (3, 2, 4)),
         slow((30, 90, 3), "int16", (4, 35, 1)),
         slow((3, 4, 5, 6), "uint8", (2, 3, 2, 3)),
