@@ -90,7 +90,8 @@ def translate(recipe: Recipe, constant: complex, input: DType, output: DType) ->
 
 
 def _has_zeros(weights: Array) -> bool:
-    return bool(np.any(np.abs(weights) <= np.finfo(np.float64).eps))
+    """The twin of ``is_negligible`` in ``slide.cuh``."""
+    return not np.all(np.abs(weights) > np.finfo(np.float64).eps)
 
 
 def _has_whole_weights(each: Filter) -> bool:

@@ -103,7 +103,7 @@ def lines(rank: int, *given: Any) -> Recipe:
 
 def _gaussian(truncate: Any, axis: int, sigma: Any, order: Any, mode: Any, radius: Any) -> Filter:
     """The Gaussian's n-th derivative is itself times the Hermite polynomial of that degree."""
-    sigma, order = float(sigma), arguments.integer("order", order)
+    sigma, order = float(sigma), 0 if order == 0 else arguments.integer("order", order)
     cause = f"sigma is {sigma} and truncate is {truncate}, so the radius" if radius is None else "radius"
     radius = int(truncate * sigma + 0.5) if radius is None else radius
     if not isinstance(radius, numbers.Integral) or radius < 0:

@@ -49,7 +49,7 @@ __device__ __forceinline__ void stage_filters(Weights<Acc>* staged, int count, i
 // SciPy's dense filters leave such a weight out, so that it does not spread a NaN.
 template <typename Acc>
 __device__ __forceinline__ bool is_negligible(Acc weight) {
-  return fabs(weight) <= static_cast<Acc>(0x1p-52);
+  return !(fabs(weight) > static_cast<Acc>(0x1p-52));
 }
 
 template <bool kSkipsZeros, typename Acc, int kRun>

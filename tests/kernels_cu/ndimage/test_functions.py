@@ -136,8 +136,8 @@ def test_three_short_passes_are_one_launch(cuda, mode):
 def test_a_bad_pixel_spreads_exactly_as_far_as_in_scipy(cuda, value):
     x = image(seeded(), (40, 60), "float32")
     x[20, 30] = x[0, 59] = value
-    cross = [[0, 1, 1e-17], [1, 1, 1], [0, 1, 0]]
-    for name, *arguments in [("correlate", cross), ("gaussian_filter", 1.3), ("sobel",), ("laplace",)]:
+    cross = [[0, 1, 1e-17], [1, 1, 1], [np.nan, 1, 0]]
+    for name, *arguments in [("correlate", cross), ("gaussian_filter", 1.3, 0.0), ("sobel",), ("laplace",)]:
         check(cuda, Call(name, x, tuple(arguments)))
     assert np.count_nonzero(~np.isfinite(ours(cuda, "uniform_filter", x, 3))) == 9 + 4
 
