@@ -17,6 +17,7 @@ from refconv.functional import (
     conv_vjp,
 )
 from refconv.matrix import as_matrix, as_operator
+from refconv.quantized import quantized_conv
 
 __version__ = "0.1.0"
 
@@ -37,6 +38,7 @@ __all__ = [
     "conv_transpose3d",
     "conv_transpose_vjp",
     "conv_vjp",
+    "quantized_conv",
     "spatial_gradient",
     "spatial_gradient_vjp",
 ]

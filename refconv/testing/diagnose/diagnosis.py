@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refconv import dtypes
 from refconv.call import channels_first_view
-from refconv.dtypes import Array, DType
+from refconv.dtypes import Array
 from refconv.passes import PASSES
 from refconv.problem import ConvProblem
-from refconv.testing.diagnose import low_precision
+from refconv.testing.diagnose import low_precision, quantized_mistakes
 from refconv.testing.diagnose.mistakes import Mistake, hypotheses
+from refconv.testing.generate import weights
 from refconv.testing.generate.case import Case
-from refconv.testing.judge import bounds, sums
+from refconv.testing.judge import bounds, formats, near_miss, sums
 from refconv.testing.judge.comparison import Question
 
-"""Which arrays a pass's two operands and its result are shaped like."""
+NEAR_MISS = "near miss"
 
 
 class Evidence:
     """A case, and the output that the code under test gave for it."""
 
     def __init__(self, case: Case, output: Array, declared: dict[str, Any]) -> None:
-        self.case, self.output = case, output
+        self.case, self.output, self.declared = case, output, declared
         self.arithmetic = case._arithmetic(output.dtype, **declared)
 
     @cached_property
@@ -37,13 +38,32 @@ class Evidence:
     @property
     def observed(self) -> Array:
         """The output in the problem's normal form."""
-        return channels_first_view(self.output) if self.question.call.channels_last else self.output
+        output = self.output.transpose(weights.inverse(self.case._result_axes))
+        return channels_first_view(output) if self.question.call.channels_last else output
+
+    def worst_under(self, declared: near_miss.Declared) -> float:
+        verdict = self.case._judge(self.output, **declared)
+        return np.inf if isinstance(verdict, str) else verdict
+
+    def is_given_by(self, compute: Callable[[dict[str, Any]], Array]) -> bool:
+        """Whether a variant of ``quantized_conv`` gives the output."""
+        given = {**self.case._arrays, **self.case.options, "layout": self.case.layout}
+        return np.array_equal(compute(given), self.output)
+
+    def wrapped_in_int16(self) -> bool:
+        exact = self.question.expected(self.arithmetic).value
+        return (
+            exact.dtype.kind == "i"
+            and self.output.shape == self.case._result_shape
+            and (np.array_equal(exact.astype(np.int16), self.observed.astype(np.int64).astype(np.int16)))
+        )
 
     def follows_from(self, mistake: Mistake) -> bool:
         question, call = self.question, self.question.call
         if self.output.ndim != len(call.shape):
             return False
         observed, wide = self.observed, dtypes.widest(call.promoted)
+        wide = dtypes.FLOAT64 if self.case.op == "quantized" else wide  # It is as exact, and faster.
         out_size = observed.shape[2:] if call.op == "forward" else call.problem.out_size
         problem = _with_out_size(mistake.geometry(call.problem), out_size)
         shapes = {"x": problem.x_shape, "w": problem.w_shape, "y": problem.y_shape}
@@ -63,12 +83,22 @@ class Evidence:
             operands.append(np.append(operand, 0)[indices(role)] if role in mistake.maps else operand)
         if mistake.conjugates and question.op.startswith("grad"):
             operands[1] = operands[1].conj()
-        totals = sums.of_every_element(call.op, problem, *operands)
+        totals = sums.of_every_element(call.op, problem, *operands, self.arithmetic.loss)
         if result_role in mistake.maps:
-            totals = sums.Sums(*(_scatter(part, indices(result_role)) for part in totals))
-        biases = [question.bias.read().astype(wide).reshape(-1, *[1] * problem.rank)] if question.bias else []
+            moved = sums.Sums(*(_scatter(part, indices(result_role)) for part in totals))
+            totals = moved._replace(peak=totals.peak, largest=totals.largest)
+        addends = {name: array for name, array in question.addends().items() if name != mistake.without}
+        if "residual" in addends and addends["residual"].shape != observed.shape:
+            return False
+        late = addends.pop(mistake.late, None)
         arithmetic = replace(self.arithmetic, rounded_to=mistake.rounded_to or self.arithmetic.rounded_to)
-        expected = bounds.expected(totals, biases if mistake.with_bias else [], None, arithmetic)
+        activation = None if mistake.without == "activation" else call.activation
+        expected = question.finish(totals, list(addends.values()), activation, arithmetic)
+        if late is not None:
+            value = expected.value + late
+            expected = expected._replace(
+                value=value, bound=expected.bound + 2 * formats.half_ulp(np.abs(value), arithmetic.rounded_to)
+            )
         if mistake.rounded_to is not None and not low_precision.holds(mistake.rounded_to, observed):
             return False
         return bool((bounds.error_ratio(observed, expected, arithmetic.rounded_to) <= 1).all())
@@ -92,32 +122,66 @@ def _scatter(values: Array, indices: Array) -> Array:
     return result[:-1].reshape(indices.shape)
 
 
-def diagnose(small: Sequence[Evidence], others: Sequence[Evidence]) -> list[tuple[str, str]]:
-    """The (cause, detail) of each mistake that reproduces every output.
+class Cause(NamedTuple):
+    name: str
+    detail: str
+    explains: Callable[[Evidence], bool]
+
+
+def _known_causes(op: str) -> Iterator[Cause]:
+    for name, detail, compute in quantized_mistakes.hypotheses() if op == "quantized" else ():
+        yield Cause(name, detail, partial(Evidence.is_given_by, compute=compute))
+    for name, detail, mistake in hypotheses():
+        yield Cause(name, detail, partial(Evidence.follows_from, mistake=mistake))
+    if op != "quantized":
+        yield Cause("16-bit accumulation", "the sums wrap around in int16", Evidence.wrapped_in_int16)
+
+
+def _fits(more: near_miss.Declared, evidence: Evidence) -> bool:
+    return evidence.worst_under({**evidence.declared, **more}) <= 1
+
+
+def diagnose(small: Sequence[Evidence], others: Sequence[Evidence]) -> list[Cause]:
+    """Each mistake that reproduces every output, or else the declarations that would excuse them.
 
     ``small`` is the smallest failing problem with several sets of data, and ``others`` are other failures.
     Many mistakes agree on a tiny problem, and the others tell them apart.
     """
-    everything = [*small, *others]
-    if all(evidence.follows_from(Mistake()) for evidence in everything):
-        return [("wrong output size", "the values are right, but there are too many or too few")]
-    causes: dict[str, str] = {}
-    for cause, detail, mistake in hypotheses():
-        if cause not in causes and all(evidence.follows_from(mistake) for evidence in everything):
-            causes[cause] = detail
-    for dtype in () if causes else (dtypes.FLOAT16, dtypes.BFLOAT16):
+    everything, first = [*small, *others], small[0]
+    unchanged = partial(Evidence.follows_from, mistake=Mistake())
+    if first.output.shape != first.case._result_shape and all(map(unchanged, everything)):
+        return [
+            Cause("wrong output size", "the values are right, but there are too many or too few", unchanged)
+        ]
+    causes: dict[str, Cause] = {}
+    for cause in () if unchanged(first) else _known_causes(first.case.op):
+        if cause.name not in causes and all(map(cause.explains, everything)):
+            causes[cause.name] = cause
+    if (
+        causes
+        or first.case.op == "quantized"
+        or any(e.output.shape != e.case._result_shape for e in everything)
+    ):
+        return list(causes.values())
+    for dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
         # Every order of summation rounds differently, so only the short sums can be repeated bit for bit.
-        if all(_is_within(evidence, dtype) for evidence in everything) and low_precision.sums_repeat(
+        fits = partial(_fits, {"accumulate": dtype})
+        if all(map(fits, everything)) and low_precision.sums_repeat(
             [(evidence.question, evidence.observed) for evidence in small], dtype
         ):
-            return [
-                (
-                    "16-bit accumulation",
-                    f"the sums are kept in {dtype}. If that is meant, declare accumulate='{dtype}'",
-                )
-            ]
-    return list(causes.items())
+            detail = f"the sums are kept in {dtype}. If that is meant, declare accumulate='{dtype}'"
+            return [Cause("16-bit accumulation", detail, fits)]
+    if not all(near_miss.is_near(e.observed, e.question.expected(e.arithmetic).value) for e in others):
+        return []
 
+    def worst_under(declared: near_miss.Declared) -> float:
+        worst = 0.0
+        for evidence in everything:
+            if (worst := max(worst, evidence.worst_under(declared))) > 1:
+                break
+        return worst
 
-def _is_within(evidence: Evidence, accumulator: DType) -> bool:
-    return not isinstance(evidence.case._judge(evidence.output, accumulate=accumulator), str)
+    fitting = near_miss.fitting(first.declared, worst_under)
+    return [
+        Cause(NEAR_MISS, near_miss.hint(fitting), lambda e: any(_fits(more, e) for more in fitting))
+    ] * bool(fitting)

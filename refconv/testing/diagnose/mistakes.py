@@ -36,7 +36,10 @@ class Mistake:
     maps: dict[str, IndexMap] = field(default_factory=dict)
     operands: Callable[[Array], Array] = lambda operand: operand
     rounded_to: DType | None = None
-    with_bias: bool = True
+    without: str = ""
+    """The step of the epilogue that is left out."""
+    late: str = ""
+    """The addend that is added only after the activation."""
     conjugates: bool = True
 
 
@@ -186,13 +189,22 @@ def _tails() -> Iterator[Hypothesis]:
         )
 
 
+def _read_as(dtype: str, operand: Array) -> Array:
+    return operand.view(dtype) if operand.dtype.name in ("int8", "uint8") else operand
+
+
 def _rounding() -> Iterator[Hypothesis]:
     for how in ("rounded", "truncated"):
         detail = f"the operands are {how} to 11 bits. If that is meant, declare precision='tf32'"
         yield _hypothesis(
             "silent TF32", detail, operands=partial(low_precision.to_tf32, truncate=how == "truncated")
         )
-    yield _hypothesis("16-bit operands", "they are rounded to bfloat16", operands=low_precision.to_bfloat16)
+    detail = "they are rounded to bfloat16. If that is meant, declare precision='bfloat16'"
+    yield _hypothesis("16-bit operands", detail, operands=low_precision.to_bfloat16)
+    for dtype in ("int8", "uint8"):
+        yield _hypothesis(
+            "wrong signedness", f"the operands are read as {dtype}", operands=partial(_read_as, dtype)
+        )
     for dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
         yield _hypothesis("16-bit result", f"if that is meant, declare dtype='{dtype}'", rounded_to=dtype)
 
@@ -200,7 +212,12 @@ def _rounding() -> Iterator[Hypothesis]:
 def hypotheses() -> Iterator[Hypothesis]:
     """Within a cause, the plainest variant comes first."""
     yield from itertools.chain(_filter_order(), _geometry(), _groups(), _tails(), _rounding())
-    yield _hypothesis("ignored bias", "the result is right without it", with_bias=False)
+    for step in ("bias", "residual", "activation"):
+        yield _hypothesis(f"ignored {step}", "the result is right without it", without=step)
+    for addend in ("bias", "residual"):
+        yield _hypothesis(
+            "wrong order in the epilogue", f"the {addend} is added after the activation", late=addend
+        )
     yield _hypothesis(
         "missing conjugate", "a complex gradient conjugates the other operand", conjugates=False
     )

@@ -73,8 +73,11 @@ def _simpler(problem: ConvProblem, family: Family) -> Iterator[list[ConvProblem]
         yield [_with_axis(problem, axis, size=size) for size in _towards(problem.size[axis], 1)]
 
 
-def shrink(case: Case, family: Family, fails: Callable[[Case], bool]) -> Case:
-    """A case in ``family`` that ``fails``, and that no single simplification of still does."""
+def shrink(case: Case, family: Family | None, fails: Callable[[Case], bool]) -> Case:
+    """A case in ``family`` that ``fails``, and that no single simplification of still does.
+
+    Without a family the shapes stay, and only what a feature added is taken away.
+    """
     tried = {case}
 
     def accepts(candidate: Case) -> bool:
@@ -83,20 +86,24 @@ def shrink(case: Case, family: Family, fails: Callable[[Case], bool]) -> Case:
         tried.add(candidate)
         return fails(candidate)
 
-    def candidates(problems: list[ConvProblem]) -> Iterator[Case]:
+    def candidates(family: Family, problems: list[ConvProblem]) -> Iterator[Case]:
         for problem in problems:
             problem = family.with_allowed_padding(problem) if isinstance(family.paddings, str) else problem
             if family.allows(problem):
                 yield case._with_problem(problem)
 
-    for plainer in ({"view": None}, {"bias": False}):
+    plainers: list[dict[str, Any]] = [{"view": None}]
+    if case.hazard == "bias" and case.addend_dtype is None:
+        plainers.append({"bias": False})
+    for plainer in plainers:
         if accepts(candidate := replace(case, **plainer)):
             case = candidate
-    while True:
+    while family is not None:
         # A success changes the problem, so the list is made again, and taken up where it was left.
         start, index = case, 0
         while index < len(options := list(_simpler(case._problem, family))):
-            found = next(filter(accepts, candidates(options[index])), None)
+            found = next(filter(accepts, candidates(family, options[index])), None)
             case, index = (case, index + 1) if found is None else (found, index)
         if case == start:
-            return case
+            break
+    return case

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,39 @@ from numpy.typing import DTypeLike
 
 from refconv import arguments
 from refconv import dtypes as dtype_rules
-from refconv.arguments import Ints, Layout
-from refconv.testing.generate import data, hazards
+from refconv.arguments import Activation, Ints, Layout
+from refconv.dtypes import DType
+from refconv.testing.generate import data, hazards, quantization, weights
+from refconv.testing.generate import problems as listed_problems
 from refconv.testing.generate.case import OPS, Case, geometry_fields
+from refconv.testing.generate.drawer import Drawer
 from refconv.testing.generate.family import Family
+from refconv.testing.generate.fast_paths import work
 
 Allowed = int | Sequence[int | Sequence[int]] | None
-FEATURES = (*hazards.OPT_IN, "wide_range")
+DTypes = DTypeLike | Sequence[DTypeLike | tuple[DTypeLike, DTypeLike]] | None
+Fields = dict[str, Any]
+"""Some of the fields of a :class:`Case`."""
 
-_NON_FINITE_SEEDS = 6
+FEATURES = (*hazards.OPT_IN, "wide_range")
+DEFAULT_WORK = 2**25
+"""The multiply-adds that large problems are cut down to."""
+
+_WORK_FOR_EACH_CASE = 2**13
+"""Whoever asks for few cases wants a quick check, so ``max_cases`` lowers that limit."""
+_QUANTIZED_DTYPES = ("int8", "uint8", ("uint8", "int8"))
+_FAMILY = ("taps", "strides", "dilations", "paddings", "groups", "multipliers")
+_FOR_ANY_SHAPE = ("strided_views", "bias", "non_finite", "wide_range")
 
 
 def cases(
     op: str = "forward",
     *,
     ranks: Ints = (1, 2, 3),
-    dtypes: DTypeLike | Sequence[DTypeLike] = ("float32",),
+    dtypes: DTypes = None,
     seed: int = 0,
     layout: Layout = "channels_first",
+    weight_layout: str | None = None,
     taps: Allowed = None,
     strides: Allowed = None,
     dilations: Allowed = None,
@@ -38,8 +53,15 @@ def cases(
     groups: Ints | str | None = None,
     multipliers: Ints | None = None,
     channel_multiple: int = 1,
+    problems: Sequence[Mapping[str, Any]] | None = None,
+    bias: bool = False,
+    residual: bool = False,
+    activation: Activation = None,
+    quantization: str | Sequence[str] | None = None,
+    rounding: str = "nearest_even",
     include: str | Sequence[str] = (),
     max_cases: int | None = None,
+    max_work: int | None = None,
 ) -> list[Case]:
     """The cases that :func:`check` runs for the same arguments, for ``pytest.mark.parametrize``.
 
@@ -48,90 +70,169 @@ def cases(
         >>> for case in cases(ranks=2, max_cases=5):
         ...     _ = case.verify(refconv.conv(*case.arguments(), **case.options))
     """
-    family = Family.declare(
-        ranks,
-        layout,
-        taps,
-        strides,
-        dilations,
-        paddings,
-        symmetric_padding,
-        groups,
-        multipliers,
-        channel_multiple,
-    )
-    return generate(op, family, dtypes, seed, include, max_cases)
+    return select(locals())[1]
 
 
-def _features(include: Any) -> list[str]:
-    if isinstance(include, str):
-        include = FEATURES if include == "all" else [include]
-    if not isinstance(include, (tuple, list, set, frozenset)):
-        raise TypeError(f"include is {include!r}; expected 'all', or names from {', '.join(FEATURES)}")
-    chosen = [arguments.choice("include", name, FEATURES) for name in include]
-    return [name for name in FEATURES if name in chosen]
-
-
-def generate(op: Any, family: Family, dtypes: Any, seed: Any, include: Any, max_cases: Any) -> list[Case]:
-    op, included = arguments.choice("op", op, OPS), _features(include)
-    listed = dtypes if isinstance(dtypes, (tuple, list)) else [dtypes]
-    parsed = list(dict.fromkeys(dtype_rules.parse("dtypes", dtype) for dtype in listed))
-    if not parsed:
-        raise ValueError("dtypes is empty; expected at least one")
-    seed = arguments.integers("seed", seed)
+def select(given: Mapping[str, Any]) -> tuple[Family | None, list[Case]]:
+    """From the arguments of :func:`cases` by name. Listed problems have no family."""
+    op, included = arguments.choice("op", given["op"], OPS), names("include", given["include"], FEATURES)
+    seed = arguments.integers("seed", given["seed"])
     if not isinstance(seed, int) or seed < 0:
         raise ValueError(f"seed is {seed}; expected one integer, 0 or more")
-    limit = None if max_cases is None else arguments.positive("max_cases", max_cases)
-    kinds = (*data.ALWAYS, *["wide_range"] * ("wide_range" in included))
+    limit, max_work = (
+        None if given[name] is None else arguments.positive(name, given[name])
+        for name in ("max_cases", "max_work")
+    )
+    shared, pairs = _shared_fields(op, given), _dtype_pairs(op, given["dtypes"])
+    if given["problems"] is None:
+        family = Family.declare(
+            *(given[name] for name in ("ranks", "layout", *_FAMILY[:4], "symmetric_padding", *_FAMILY[4:])),
+            given["channel_multiple"],
+        )
+        recipes = _from_family(op, family, given["weight_layout"], included, seed, limit, max_work)
+    else:
+        family, recipes = None, _from_problems(op, given, included, seed)
+    everything = [
+        {**shared, **fields, **typed}
+        for fields in recipes
+        for pair in pairs
+        if (typed := _typed(pair, fields["data"], shared))
+    ]
+    chosen: Iterable[int] = range(len(everything))
+    if limit is not None:
+        labels = [(fields["hazard"], fields["data"]) for fields in everything]
+        chosen = sorted(spread(labels, np.random.default_rng(seed))[:limit])
+    return family, [Case(op, **everything[index]) for index in chosen]
 
-    by_hazard = []
-    for name, hazard in (hazards.ALWAYS | hazards.OPT_IN).items():
-        if name in hazards.ALWAYS or name in included:
-            found = [
-                Case(op, **fields, dtype=dtype.name, hazard=name)
-                for fields in _variations(op, family, name, hazard, seed, kinds)
-                for dtype in parsed
-                if fields["data"] == "integers" or not dtype_rules.is_integer(dtype)
-            ]
-            by_hazard.append(found)
-    everything = list(itertools.chain(*by_hazard))
-    if limit is None or limit >= len(everything):
-        return everything
-    kept = set(itertools.islice(_spread(by_hazard, np.random.default_rng(seed)), limit))
-    return [case for case in everything if case in kept]
+
+def names(name: str, given: Any, choices: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(given, str):
+        given = choices if given == "all" else [given]
+    if not isinstance(given, (tuple, list, set, frozenset)):
+        raise TypeError(f"{name} is {given!r}; expected 'all', or names from {', '.join(choices)}")
+    chosen = [arguments.choice(name, item, choices) for item in given]
+    return tuple(item for item in choices if item in chosen)
 
 
-def _variations(
-    op: str, family: Family, name: str, hazard: hazards.Hazard, seed: int, kinds: Sequence[str]
-) -> Iterator[dict[str, Any]]:
-    """The fields of a hazard's cases. Each hazard and rank has its own stream of random numbers."""
-    for rank in family.ranks:
+def _shared_fields(op: str, given: Mapping[str, Any]) -> Fields:
+    shared = {name: given[name] for name in ("layout", "weight_layout", "activation", "rounding")}
+    shared |= {name: arguments.flag(name, given[name]) for name in ("bias", "residual")}
+    weights.axes(given["weight_layout"], arguments.choice("layout", given["layout"], arguments.LAYOUTS), 1)
+    for name, default in (("quantization", None), ("rounding", "nearest_even")):
+        if op != "quantized" and given[name] != default:
+            raise ValueError(f"{name} is {given[name]!r}, which needs op='quantized'")
+    if given["quantization"] is not None:
+        shared["quantization"] = names("quantization", given["quantization"], quantization.FEATURES)
+    return shared
+
+
+def _dtype_pairs(op: str, given: Any) -> list[tuple[DType, DType]]:
+    """The dtypes of the two operands."""
+    if given is None:
+        given = _QUANTIZED_DTYPES if op == "quantized" else "float32"
+    pairs = []
+    for item in given if isinstance(given, (tuple, list)) else [given]:
+        both = item if isinstance(item, (tuple, list)) and len(item) == 2 else (item, item)
+        first, second = (dtype_rules.parse("dtypes", dtype) for dtype in both)
+        if first != second and not all(map(_is_8_bit, (first, second))):
+            raise ValueError(f"dtypes has the pair {item!r}; only int8 and uint8 can be mixed")
+        pairs.append((first, second))
+    if not pairs:
+        raise ValueError("dtypes is empty; expected at least one")
+    return list(dict.fromkeys(pairs))
+
+
+def _is_8_bit(dtype: DType) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 1
+
+
+def _typed(pair: tuple[DType, DType], kind: str, shared: Fields) -> Fields | None:
+    """The fields that depend on the dtypes, or None if those cannot hold this kind of data."""
+    first, second = pair
+    kind = data.EIGHT_BIT.get(kind, kind) if _is_8_bit(first) else kind
+    if dtype_rules.is_integer(first) and kind not in data.FOR_INTEGERS:
+        return None
+    return {
+        "data": kind,
+        "dtype": first.name,
+        "second_dtype": None if second == first else second.name,
+        "addend_dtype": "int32" if _is_8_bit(first) and (shared["bias"] or shared["residual"]) else None,
+    }
+
+
+def _with_data(
+    name: str, geometry: Fields, kinds: Iterable[str], rng: np.random.Generator
+) -> Iterator[Fields]:
+    extras: list[Fields] = [{"data": kind} for kind in kinds]
+    if name == "strided_views":
+        extras = [{"data": "integers", "view": view} for view in data.VIEWS]
+    first_seed, bias = int(rng.integers(10**6)), {"bias": True} if name == "bias" else {}
+    for index, extra in enumerate(extras):
+        yield {**geometry, **extra, **bias, "hazard": name, "seed": first_seed + index}
+
+
+def _from_family(
+    op: str,
+    family: Family,
+    weight_layout: str | None,
+    included: Sequence[str],
+    seed: int,
+    limit: int | None,
+    max_work: int | None,
+) -> Iterator[Fields]:
+    """Each hazard and rank has its own stream of random numbers."""
+    usual = (*data.ALWAYS, *["wide_range"] * ("wide_range" in included))
+    budget = max_work or min(DEFAULT_WORK, _WORK_FOR_EACH_CASE * limit if limit else DEFAULT_WORK)
+    most = limit and -(-limit // len(family.ranks))
+    for (name, hazard), rank in itertools.product((hazards.ALWAYS | hazards.OPT_IN).items(), family.ranks):
+        if name not in hazards.ALWAYS and name not in included:
+            continue
         rng = np.random.default_rng([seed, rank, zlib.crc32(name.encode())])
-        problems = dict.fromkeys(hazard.problems(hazards.Drawer(family, op, rank, rng)))
-        for problem in problems:
-            if not (family.allows(problem) and hazard.is_present(op, problem)):
-                continue
-            fields = {**geometry_fields(op, problem, family.layout), "bias": name == "bias"}
-            extras: list[dict[str, Any]] = {
-                "strided_views": [{"data": "integers", "view": view} for view in data.VIEWS],
-                "non_finite": [{"data": "non_finite"}] * _NON_FINITE_SEEDS,
-                "empty_batch": [{"data": "integers"}],
-                "large_outputs": [{"data": "integers"}],
-            }.get(name, [{"data": kind} for kind in kinds])
-            first_seed = int(rng.integers(10**6))
-            yield from ({**fields, **extra, "seed": first_seed + index} for index, extra in enumerate(extras))
+        drawn = dict.fromkeys(hazard.problems(Drawer(family, op, rank, rng, budget, most)))
+        for number, problem in enumerate(drawn):
+            if (
+                family.allows(problem)
+                and hazard.is_present(op, problem)
+                and work(problem) <= (max_work or np.inf)
+            ):
+                geometry = geometry_fields(op, problem, family.layout, weight_layout)
+                yield from _with_data(name, geometry, hazard.data(number) if hazard.data else usual, rng)
 
 
-def _spread(by_hazard: list[list[Case]], rng: np.random.Generator) -> Iterator[Case]:
-    """Take from each hazard in turn, and from each kind of data in turn, within a hazard and across them."""
+def _from_problems(op: str, given: Mapping[str, Any], included: Sequence[str], seed: int) -> Iterator[Fields]:
+    unused = {**dict.fromkeys((*_FAMILY, "max_work")), "symmetric_padding": False, "channel_multiple": 1}
+    for name, default in unused.items():
+        if not np.array_equal(given[name], default):  # type: ignore[arg-type]
+            raise ValueError(f"{name} is {given[name]!r}, but problems sets the shapes: give one of the two")
+    if given["include"] != "all" and (others := [name for name in included if name not in _FOR_ANY_SHAPE]):
+        raise ValueError(f"include has {others[0]!r}, which needs other shapes than those in problems")
+    usual = (*data.ALWAYS, "sparse", "large", *["wide_range"] * ("wide_range" in included))
+    features = [name for name in _FOR_ANY_SHAPE[:3] if name in included]
+    rng = np.random.default_rng(seed)
+    for geometry in listed_problems.read(op, given["problems"], given["layout"], given["weight_layout"]):
+        yield from _with_data("problems", geometry, usual * 2, rng)
+        for name in features:
+            hazard = hazards.OPT_IN[name]
+            if name != "bias" or not op.startswith("grad"):
+                yield from _with_data(name, geometry, hazard.data(0) if hazard.data else usual, rng)
 
-    def in_turn(groups: Sequence[Sequence[Case]]) -> list[Case]:
-        return [case for row in itertools.zip_longest(*groups) for case in row if case is not None]
 
-    def mixed(turn: int, found: list[Case]) -> list[Case]:
-        shuffled = [found[index] for index in rng.permutation(len(found))]
-        kinds = list(dict.fromkeys(case.data for case in found))
-        kinds = [kinds[(turn + index) % len(kinds)] for index in range(len(kinds))]
-        return in_turn([[case for case in shuffled if case.data == kind] for kind in kinds])
+def spread(labels: Sequence[tuple[str, str]], rng: np.random.Generator) -> list[int]:
+    """An order for cases with these (hazard, kind of data), whose every beginning is a fair sample.
 
-    return iter(in_turn([mixed(turn, found) for turn, found in enumerate(by_hazard)]))
+    It takes from each hazard in turn, and from each kind of data in turn, within a hazard and across them.
+    """
+
+    def in_turn(groups: Iterable[Sequence[int]]) -> list[int]:
+        return [index for row in itertools.zip_longest(*groups) for index in row if index is not None]
+
+    found: dict[str, dict[str, list[int]]] = {}
+    for index, (hazard, kind) in enumerate(labels):
+        found.setdefault(hazard, {}).setdefault(kind, []).append(index)
+
+    def mixed(turn: int, kinds: list[list[int]]) -> list[int]:
+        start = turn % len(kinds)
+        return in_turn(rng.permutation(indices).tolist() for indices in kinds[start:] + kinds[:start])
+
+    # The last hazards have the largest problems. Starting there lets even a few cases include them.
+    return in_turn([mixed(turn, list(kinds.values())) for turn, kinds in enumerate(reversed(found.values()))])

@@ -7,104 +7,19 @@ that has thereby lost its point is dropped.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from refconv import padding
-from refconv.arguments import Shape
 from refconv.problem import ConvProblem
+from refconv.testing.generate import fast_paths
 from refconv.testing.generate.case import terms_of
-from refconv.testing.generate.family import Choices, Family, for_rank
+from refconv.testing.generate.drawer import Drawer
 
 _TILE_SIZES = (32, 64, 128)
 _LONG_SUMS = (600, 5_000, 100_000)
 _PAST_16_BITS = 65_541
-
-
-class Drawer:
-    """Draws small problems of one rank from a family."""
-
-    def __init__(self, family: Family, op: str, rank: int, rng: np.random.Generator) -> None:
-        self.family, self.op, self.rank, self.rng = family, op, rank, rng
-
-    def one_of(self, values: Sequence[Any]) -> Any:
-        return values[int(self.rng.integers(len(values)))]
-
-    def each_axis(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(self.one_of(values) for _ in range(self.rank))
-
-    def _granted(self, wishes: Sequence[int], choices: Choices) -> Shape:
-        if choices is None:
-            return self.each_axis(wishes)
-        allowed = for_rank(choices, self.rank)
-        wished = [shape for shape in allowed if max(shape) in wishes]
-        return self.one_of(wished or allowed)
-
-    def _channels(self, groups: int | None, ins: int | None, outs: int | None) -> tuple[int, int, int]:
-        """The groups, and the channels into and out of each."""
-        family, step = self.family, self.family.channel_multiple
-
-        def rounded(count: int | None) -> int:
-            return (
-                self.one_of((2, 3) if step == 1 else (step, 2 * step))
-                if count is None
-                else -(-count // step) * step
-            )
-
-        if family.multipliers is not None:
-            multiplier = outs if outs in family.multipliers else self.one_of(family.multipliers)
-            return rounded(groups), 1, multiplier or 1
-        if family.groups is not None:
-            groups = groups if groups in family.groups else self.one_of(family.groups)
-        elif ins == 1 and groups != 1 and groups is not None:
-            return rounded(groups), 1, outs or 1
-        return groups or 1, rounded(ins), rounded(outs)
-
-    def problem(
-        self,
-        *,
-        taps: Sequence[int] | Shape = (2, 3),
-        strides: Sequence[int] = (1,),
-        dilations: Sequence[int] = (1,),
-        pads: Sequence[int] = (0, 1),
-        out: Shape | None = None,
-        remainder: bool = False,
-        batch: int = 2,
-        groups: int | None = None,
-        ins: int | None = None,
-        outs: int | None = None,
-    ) -> ConvProblem:
-        """``out`` wishes for the output's size, and ``remainder`` for input that no window reaches."""
-        family = self.family
-        groups, ins, outs = self._channels(groups, ins, outs)
-        draft = ConvProblem(
-            batch,
-            groups * ins,
-            groups * outs,
-            groups,
-            size=(1,) * self.rank,
-            taps=self._granted(taps, family.taps),
-            stride=self._granted(strides, family.strides),
-            dilation=self._granted(dilations, family.dilations),
-            padding=tuple(zip(self.each_axis(pads), self.each_axis(pads))),
-        )
-        if isinstance(family.paddings, tuple):
-            draft = replace(draft, padding=self.one_of(family.allowed_paddings(draft) or ()))
-        return self.resized(draft, out or self.each_axis(range(3, 8 if self.rank < 3 else 6)), remainder)
-
-    def resized(self, draft: ConvProblem, out: Shape, remainder: bool = False) -> ConvProblem:
-        draft = self.family.with_allowed_padding(draft)
-        size = tuple(
-            max((count - 1) * stride + span - low - high + (stride - 1) * remainder, 1)
-            for count, stride, span, (low, high) in zip(out, draft.stride, draft.span, draft.padding)
-        )
-        return self.family.with_allowed_padding(replace(draft, size=size))
-
-    def along(self, axis: int, value: int, others: Sequence[int] = (2, 3)) -> Shape:
-        return tuple(value if index == axis else other for index, other in enumerate(self.each_axis(others)))
 
 
 def _plain(draw: Drawer) -> Iterator[ConvProblem]:
@@ -190,6 +105,7 @@ def _tile_edges(draw: Drawer) -> Iterator[ConvProblem]:
 
 
 def _long_reduction(draw: Drawer) -> Iterator[ConvProblem]:
+    is_forward = draw.op in ("forward", "quantized")
     for terms in _LONG_SUMS:
         if draw.op == "grad_weight":
             side = math.ceil((terms / 3) ** (1 / draw.rank))
@@ -200,10 +116,10 @@ def _long_reduction(draw: Drawer) -> Iterator[ConvProblem]:
             )
             step, reduced = (
                 draw.family.channel_multiple,
-                "in_channels" if draw.op == "forward" else "out_channels",
+                "in_channels" if is_forward else "out_channels",
             )
             # In an input gradient, one output sends each input a single tap.
-            taps = math.prod(draft.taps) if draw.op == "forward" else 1
+            taps = math.prod(draft.taps) if is_forward else 1
             channels: dict[str, Any] = {reduced: draft.groups * step * math.ceil(terms / taps / step)}
             yield replace(draft, **channels)
 
@@ -219,6 +135,8 @@ def _padding_modes(draw: Drawer) -> Iterator[ConvProblem]:
             draw.problem(pads=(1, 2), strides=(1, 2), out=draw.each_axis((6, 7))), padding_mode=mode
         )
         yield replace(draw.problem(taps=(5,), pads=(3, 4), out=draw.each_axis((5, 6))), padding_mode=mode)
+    for mode in padding.MODES[1:] if draw.op != "transpose" else ():
+        yield from (replace(problem, padding_mode=mode) for problem in fast_paths.on_paths(draw, 4))
 
 
 def _mixed(draw: Drawer) -> Iterator[ConvProblem]:
@@ -226,6 +144,27 @@ def _mixed(draw: Drawer) -> Iterator[ConvProblem]:
         yield draw.problem(
             groups=groups, ins=ins, strides=(1, 2), dilations=(1, 1, 2), pads=(0, 1, 2), remainder=True
         )
+
+
+def _mixed_and_fast(draw: Drawer) -> Iterator[ConvProblem]:
+    yield from _mixed(draw)
+    yield from fast_paths.on_paths(draw, 12)
+
+
+def _repeated_shapes(draw: Drawer) -> Iterator[ConvProblem]:
+    """Runs of calls with the same shapes of x and w, for a kernel that remembers too much about a shape."""
+    for groups, ins, outs in ((1, 3, 2), (1, 16, 16), (8, 1, 1)):
+        first = draw.problem(
+            taps=(3,), pads=(1,), out=draw.each_axis((6, 8)), batch=1, groups=groups, ins=ins, outs=outs
+        )
+        yield first
+        changes: list[dict[str, Any]] = [
+            {"padding": ((2, 0),) * draw.rank},  # The first two keep the shape of y as well.
+            {"padding": ((2, 2),) * draw.rank, "dilation": (2,) * draw.rank},
+            {"padding": ((0, 0),) * draw.rank},
+            {"stride": (2,) * draw.rank},
+        ]
+        yield from (draw.family.with_allowed_padding(replace(first, **change)) for change in changes)
 
 
 def _empty_batch(draw: Drawer) -> Iterator[ConvProblem]:
@@ -239,8 +178,17 @@ def _large_outputs(draw: Drawer) -> Iterator[ConvProblem]:
 
 
 class Hazard(NamedTuple):
-    problems: Callable[[Drawer], Iterator[ConvProblem]]
+    problems: Callable[[Drawer], Iterable[ConvProblem]]
     is_present: Callable[[str, ConvProblem], bool] = lambda op, problem: True
+    data: Callable[[int], Iterable[str]] | None = None
+    """The kinds of data for its nth problem, if not the usual ones."""
+
+
+def _in_turn(number: int) -> tuple[str, str]:
+    """A large problem runs twice: on data that adds exactly, and on data that shows lost precision."""
+    return ("integers", "integers", "sparse")[number % 3], ("normal", "large", "normal", "positive")[
+        number % 4
+    ]
 
 
 def _amounts(problem: ConvProblem) -> list[int]:
@@ -267,13 +215,18 @@ ALWAYS = {
     "tile_edges": Hazard(_tile_edges),
     "long_reduction": Hazard(_long_reduction, lambda op, p: terms_of(op, p) >= _LONG_SUMS[0]),
     "mixed": Hazard(_mixed),
+    "special_values": Hazard(_mixed, data=lambda number: ("sparse", "large")),
+    "repeated_shapes": Hazard(_repeated_shapes, data=lambda number: ("integers", "normal")),
+    "real_layers": Hazard(fast_paths.real_layers, data=_in_turn),
+    "fast_paths": Hazard(fast_paths.on_paths, data=_in_turn),
+    "combinations": Hazard(fast_paths.combinations, data=_in_turn),
 }
 OPT_IN = {
     "negative_padding": Hazard(_negative_padding, lambda op, p: min(_amounts(p)) < 0),
     "padding_modes": Hazard(_padding_modes, lambda op, p: max(_amounts(p)) > 0),
-    "strided_views": Hazard(_mixed),
-    "bias": Hazard(_mixed, lambda op, p: not op.startswith("grad")),
-    "empty_batch": Hazard(_empty_batch),
-    "non_finite": Hazard(_mixed),
-    "large_outputs": Hazard(_large_outputs),
+    "strided_views": Hazard(_mixed_and_fast),
+    "bias": Hazard(_mixed_and_fast, lambda op, p: not op.startswith("grad")),
+    "empty_batch": Hazard(_empty_batch, data=lambda number: ["integers"]),
+    "non_finite": Hazard(_mixed, data=lambda number: ["non_finite"] * 6),
+    "large_outputs": Hazard(_large_outputs, data=lambda number: ["integers"]),
 }

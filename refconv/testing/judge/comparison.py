@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from refconv import arguments, core, dtypes
+from refconv import arguments, core, dtypes, quantized
 from refconv.call import Addends, Call, Options, describe
 from refconv.dtypes import Array, DType
-from refconv.testing.judge import bounds, location, sampling, sums
+from refconv.testing.judge import bounds, formats, location, sampling, sums, transforms
 from refconv.testing.judge.bounds import Arithmetic, Expected
 from refconv.testing.judge.foreign import Lazy, LazyArrays
 
@@ -54,23 +55,74 @@ class Question:
         """In the problem's normal form, or at ``points`` of it."""
         call, wide = self.call, dtypes.widest(self.call.promoted)
         conjugate = self.op.startswith("grad") and dtypes.is_complex(wide)
-        addends = []
         if points is None:
             a, b = call.operand_views(self.first.read().astype(wide), self.second.read().astype(wide))
-            totals = sums.of_every_element(call.op, call.problem, a, b.conj() if conjugate else b)
-            if self.bias is not None:
-                addends.append(self.bias.read().reshape(-1, *[1] * call.problem.rank))
-            if self.residual is not None:
-                addends.append(call.data_view(self.residual.read()))
+            totals = sums.of_every_element(
+                call.op, call.problem, a, b.conj() if conjugate else b, arithmetic.loss
+            )
         else:
-            totals = sampling.sums_at(call, self.first, self.second, points, wide, conjugate)
-            if self.bias is not None:
-                addends.append(self.bias.read()[points[:, 1]])
-            if self.residual is not None:
-                addends.append(sampling.Reader(self.residual, call, is_weight=False).elements(points))
-        return bounds.expected(
-            totals, [addend.astype(wide) for addend in addends], call.activation, arithmetic
-        )
+            totals = sampling.sums_at(call, self.first, self.second, points, wide, conjugate, arithmetic.loss)
+        return self.finish(totals, list(self.addends(points).values()), call.activation, arithmetic)
+
+    def addends(self, points: sampling.Indices | None = None) -> dict[str, Array]:
+        """The bias and the residual that there are, wide and shaped to be added to the sums."""
+        call, found = self.call, {}
+        if self.bias is not None:
+            bias = self.bias.read()
+            found["bias"] = (
+                bias.reshape(-1, *[1] * call.problem.rank) if points is None else bias[points[:, 1]]
+            )
+        if self.residual is not None and points is None:
+            found["residual"] = call.data_view(self.residual.read())
+        elif self.residual is not None and points is not None:
+            found["residual"] = sampling.Reader(self.residual, call, is_weight=False).elements(points)
+        return {name: addend.astype(dtypes.widest(call.promoted)) for name, addend in found.items()}
+
+    def finish(
+        self, totals: sums.Sums, addends: list[Array], activation: str | None, arithmetic: Arithmetic
+    ) -> Expected:
+        """From the sums to the result."""
+        shared = 0.0
+        with np.errstate(all="ignore"):
+            if arithmetic.precision == "transform":
+                shared = transforms.any_transform_error(self.call, totals, arithmetic)
+            elif arithmetic.precision == "fft":
+                shared = transforms.fft_error(self.call, *self._norms, arithmetic)
+        expected = bounds.expected(totals, addends, activation, arithmetic, shared)
+        if arithmetic.precision == "fft" and not all(norms.is_finite for norms in self._norms):
+            everywhere = np.ones(expected.value.shape, bool)
+            return expected._replace(may_be_nan=everywhere, may_overflow=everywhere)
+        return expected
+
+    @cached_property
+    def _norms(self) -> tuple[transforms.Norms, transforms.Norms]:
+        return transforms.Norms.of(self.first, self.call, 0), transforms.Norms.of(self.second, self.call, 1)
+
+
+@dataclass(frozen=True)
+class QuantizedQuestion(Question):
+    """Its operands are x and w less their zero points, and its answer is exact."""
+
+    requantize: quantized.Requantization
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> QuantizedQuestion:
+        """From the arguments of ``quantized_conv`` by name."""
+        call, x, w, bias, requantize = quantized.checked(given)
+        addend = None if bias is None else Lazy("bias", bias)
+        return cls("forward", call, Lazy("x", x), Lazy("w", w), addend, None, requantize)
+
+    def expected(self, arithmetic: Arithmetic, points: sampling.Indices | None = None) -> Expected:
+        bias = None if self.bias is None else self.bias.read()
+        return self._exactly(quantized.exact_sums(self.call, self.first.read(), self.second.read(), bias))
+
+    def finish(
+        self, totals: sums.Sums, addends: list[Array], activation: str | None, arithmetic: Arithmetic
+    ) -> Expected:
+        return self._exactly(sum(addends, totals.value))
+
+    def _exactly(self, totals: Array) -> Expected:
+        return Expected(self.requantize(totals), np.zeros(totals.shape), np.False_)
 
 
 @dataclass(frozen=True)
@@ -96,15 +148,25 @@ class Comparison:
     @property
     def zeros_would_pass(self) -> bool:
         """True if the bounds are so wide that they tell nothing about a result that is not all zero."""
-        value, bound, _ = self.expected
+        value, bound = self.expected[:2]
         size = np.abs(value * 1.0)
         return bool((size <= bound).all() and dtypes.round_once(size, self.rounded_to).any())
 
-    def failure(self, name: str) -> str:
-        """The worst element, and where the errors lie."""
+    @property
+    def _wrong_places(self) -> sampling.Indices:
+        return np.argwhere(self.ratio > 1) if self.points is None else self.points[self.ratio > 1]
+
+    def worst_part(self, count: int) -> tuple[sampling.Indices, Array]:
+        """The places of up to ``count`` of the worst elements, and their values."""
+        wrong = self.ratio > 1
+        chosen = np.sort(np.argsort(-self.ratio[wrong])[:count])
+        return self._wrong_places[chosen], self.result[wrong][chosen]
+
+    def failure(self, name: str, axes: Sequence[int] | None = None) -> str:
+        """The worst element, and where the errors lie. The caller's result is transposed by ``axes``."""
         wrong = self.ratio > 1
         worst = np.unravel_index(self.ratio.argmax(), self.ratio.shape)
-        places = np.argwhere(wrong) if self.points is None else self.points[wrong]
+        places = self._wrong_places
         point = worst if self.points is None else self.points[worst]
         got, value, bound = self.result[worst], self.expected.value[worst], self.expected.bound[worst]
         excess = ""
@@ -112,6 +174,7 @@ class Comparison:
             excess = f": the error is {self.worst:.3g} times its bound of {bound:.3g}"
         is_bias = name == "db"
         index = self._callers_index(point)[: 1 if is_bias else None]
+        index = index if axes is None else [index[axis] for axis in axes]
         checked = "elements" if self.points is None else "sampled elements"
         return (
             f"{name} is wrong in {len(places):,} of {wrong.size:,} {checked}.\n"
@@ -123,7 +186,13 @@ class Comparison:
         """With enough digits to tell apart any two values of the result's dtype."""
         if dtypes.is_integer(number.dtype):
             return str(number)
-        is_short = self.rounded_to in (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32, dtypes.COMPLEX64)
+        is_short = self.rounded_to in (
+            *formats.FP8,
+            dtypes.FLOAT16,
+            dtypes.BFLOAT16,
+            dtypes.FLOAT32,
+            dtypes.COMPLEX64,
+        )
         return f"{number.item():.{9 if is_short else 17}g}"
 
     def _callers_index(self, point: Any) -> list[int]:

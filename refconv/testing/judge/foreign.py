@@ -10,6 +10,7 @@ import numpy as np
 from refconv import dtypes
 from refconv.dtypes import Array
 from refconv.engine import NUMPY
+from refconv.testing.judge.formats import FP8
 
 
 def _library(value: Any) -> str | None:
@@ -18,15 +19,17 @@ def _library(value: Any) -> str | None:
     return next((name for name in ("cupy", "torch", "jax", "jaxlib", "mlx") if name in roots), None)
 
 
-def _to_numpy(value: Any) -> Any:
+def to_numpy(value: Any) -> Any:
     """``value`` on the host, in its own dtype. Anything that is no known array passes through."""
     library = _library(value)
     if library == "cupy":
         return value.get()
     if library == "torch":
         tensor = value.detach().cpu().resolve_conj().resolve_neg()
-        if str(tensor.dtype) == "torch.bfloat16":
-            return tensor.view(sys.modules["torch"].int16).numpy().view(dtypes.BFLOAT16)
+        name, torch = str(tensor.dtype).removeprefix("torch."), sys.modules["torch"]
+        for dtype in (dtypes.BFLOAT16, *FP8):  # NumPy itself has none of these, so they travel as bits.
+            if name == dtype.name:
+                return tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8).numpy().view(dtype)
         return tensor.numpy()
     if library == "mlx" and str(value.dtype).endswith("bfloat16"):
         return np.asarray(value.astype(sys.modules["mlx.core"].float32)).astype(dtypes.BFLOAT16)
@@ -35,18 +38,30 @@ def _to_numpy(value: Any) -> Any:
     return value.numpy() if callable(getattr(value, "numpy", None)) else value
 
 
+def _is_fp8(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in FP8
+
+
 class Lazy:
     """An array that stays where it is until a part of it is read."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self._name = name
-        self._array = value if _library(value) else NUMPY.array(name, _to_numpy(value))
+        self._name, self._array = name, value
+        if not _library(value):
+            host = to_numpy(value)
+            self._array = host if _is_fp8(host) else NUMPY.array(name, host)
         self.shape = tuple(int(size) for size in self._array.shape)
-        self.dtype = self.read((slice(0, 0),) * len(self.shape)).dtype
+        self.stored = self.read_as_stored((slice(0, 0),) * len(self.shape)).dtype
+        self.dtype = dtypes.BFLOAT16 if self.stored in FP8 else self.stored
+
+    def read_as_stored(self, box: tuple[slice, ...] = ()) -> Array:
+        host = to_numpy(self._array[box] if box else self._array)
+        return host if _is_fp8(host) else NUMPY.array(self._name, host)
 
     def read(self, box: tuple[slice, ...] = ()) -> Array:
         """A box of the array, or all of it, as a NumPy array."""
-        return NUMPY.array(self._name, _to_numpy(self._array[box] if box else self._array))
+        host = self.read_as_stored(box)
+        return NUMPY.array(self._name, host.astype(np.float32).astype(self.dtype)) if _is_fp8(host) else host
 
 
 class LazyArrays:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refconv import padding
+from refconv import memory, padding
 from refconv.arguments import Shape
 from refconv.call import Call
 from refconv.dtypes import Array, DType
+from refconv.memory import Box
 from refconv.problem import ConvProblem
 from refconv.testing.judge import sums
 from refconv.testing.judge.foreign import Lazy
 
 Indices = NDArray[np.intp]
 
+BLOCK = 2**16
+"""The most elements of a channel that are worked on at once."""
 _SPARE_ELEMENTS = 4096
 """One copy may include this many elements that are not needed, as a second copy would cost more."""
 
@@ -57,6 +60,8 @@ class Reader:
         self._channels_last = call.channels_last
         self._has_batch = is_weight or call.batched
         self._flipped_taps = call.problem.taps if is_weight and call.flip else None
+        self._spread = math.prod(call.problem.stride) if call.op == "grad_weight" else 1
+        """How many elements lie around each one that is needed."""
         self._box: list[slice] | None = None
         self._contents: Array = None
 
@@ -73,14 +78,13 @@ class Reader:
         if not all(len(index) for index in indices):
             return np.zeros([len(index) for index in indices], self._array.dtype)
         box = [slice(int(index.min()), int(index.max()) + 1) for index in indices]
+        needed = self._spread * math.prod(map(len, indices))
         if keep_channels:
             box[2:] = [slice(0, None)] * (len(box) - 2)
-        elif (
-            math.prod(part.stop - part.start for part in box) > math.prod(map(len, indices)) + _SPARE_ELEMENTS
-        ):
+        elif math.prod(part.stop - part.start for part in box) > needed + _SPARE_ELEMENTS:
             return self._take_in_two(indices)
         if box != self._box:
-            self._box, self._contents = box, self._read(box)
+            self._box, self._contents = box, self.read(box)
         contents = self._contents
         for axis, (index, part) in enumerate(zip(indices, box)):
             if len(index) != contents.shape[axis] or (np.diff(index) != 1).any():
@@ -99,7 +103,8 @@ class Reader:
             contents[*[slice(None)] * axis, side] = self._take(part, keep_channels=False)
         return contents
 
-    def _read(self, box: list[slice]) -> Array:
+    def read(self, box: list[slice]) -> Array:
+        """A box, with the taps in the order in which they are stored."""
         if self._channels_last:
             box = [box[0], *box[2:], box[1]]
         contents = self._array.read(tuple(box)) if self._has_batch else self._array.read(tuple(box[1:]))[None]
@@ -109,10 +114,10 @@ class Reader:
         return np.array([self.take(list(point[:, None])).flat[0] for point in points], self._array.dtype)
 
 
-def _axis_terms(op: str, problem: ConvProblem, axis: int, index: int) -> tuple[Indices, Indices]:
+def _axis_terms(op: str, problem: ConvProblem, axis: int, index: int, part: slice) -> tuple[Indices, Indices]:
     """Along one axis, the terms of the result's ``index``: their indices into the two operands.
 
-    Zero padding has the index ``padding.OUTSIDE``.
+    Zero padding has the index ``padding.OUTSIDE``. A weight gradient takes only ``part`` of the outputs.
     """
     size, outputs, mode = problem.size[axis], problem.out_size[axis], problem.padding_mode
     stride, dilation, low = problem.stride[axis], problem.dilation[axis], problem.padding[axis][0]
@@ -120,7 +125,7 @@ def _axis_terms(op: str, problem: ConvProblem, axis: int, index: int) -> tuple[I
     if op == "forward":
         return padding.source(index * stride + taps * dilation - low, size, mode), taps
     if op == "grad_weight":
-        output = np.arange(outputs)
+        output = np.arange(*part.indices(outputs))
         return output, padding.source(output * stride + index * dilation - low, size, mode)
     margin = sums.dy_margins(problem)[axis]
     positions = np.array([index])
@@ -133,7 +138,9 @@ def _axis_terms(op: str, problem: ConvProblem, axis: int, index: int) -> tuple[I
     return output[meets], np.broadcast_to(taps, meets.shape)[meets]
 
 
-def _channel_terms(op: str, problem: ConvProblem, point: Indices) -> tuple[list[Indices], list[Indices]]:
+def _channel_terms(
+    op: str, problem: ConvProblem, point: Indices, part: slice
+) -> tuple[list[Indices], list[Indices]]:
     """The first two axes of each operand that the result's element ``point`` depends on."""
     ins, outs = np.arange(problem.group_in_channels), np.arange(problem.group_out_channels)
     if op == "forward":
@@ -142,7 +149,7 @@ def _channel_terms(op: str, problem: ConvProblem, point: Indices) -> tuple[list[
     if op == "grad_input":
         group, channel = divmod(point[1:2], len(ins))
         return [point[:1], group * len(outs) + outs], [group * len(outs) + outs, channel]
-    images = np.arange(problem.batch)
+    images = np.arange(*part.indices(problem.batch))
     return [images, point[:1]], [images, point[0] // len(outs) * len(ins) + point[1:2]]
 
 
@@ -156,19 +163,24 @@ class Terms(NamedTuple):
     meets_padding: bool
 
 
-def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices) -> Iterator[Terms]:
-    """The terms behind each of the result's elements ``points``."""
+def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices, part: Box = ()) -> Iterator[Terms]:
+    """The terms behind each of the result's elements ``points``.
+
+    ``part`` limits those of a weight gradient to a box of (images, *outputs).
+    """
     op, problem = call.op, call.problem
-    whole = op == "grad_weight"
-    readers = Reader(first, call, is_weight=False), Reader(second, call, is_weight=not whole)
-    padded, partner = (1, 0) if whole else (0, 1)  # which operand has padding, and which one meets it
+    is_dw = op == "grad_weight"
+    whole = is_dw and not part
+    images, *outputs = part or [slice(None)] * (1 + problem.rank)
+    readers = Reader(first, call, is_weight=False), Reader(second, call, is_weight=not is_dw)
+    padded, partner = (1, 0) if is_dw else (0, 1)  # which operand has padding, and which one meets it
 
     @cache
     def axis_terms(axis: int, index: int) -> tuple[Indices, Indices]:
-        return _axis_terms(op, problem, axis, index)
+        return _axis_terms(op, problem, axis, index, outputs[axis])
 
     for point in points:
-        leading = _channel_terms(op, problem, point)
+        leading = _channel_terms(op, problem, point, images)
         axes = [axis_terms(axis, int(index)) for axis, index in enumerate(point[2:])]
         real = [terms[padded] != padding.OUTSIDE for terms in axes]
         a, b = (
@@ -185,14 +197,31 @@ def terms_at(call: Call, first: Lazy, second: Lazy, points: Indices) -> Iterator
 
 
 def sums_at(
-    call: Call, first: Lazy, second: Lazy, points: Indices, wide: DType, conjugate: bool
+    call: Call,
+    first: Lazy,
+    second: Lazy,
+    points: Indices,
+    wide: DType,
+    conjugate: bool,
+    loss: sums.Loss | None,
 ) -> sums.Sums:
-    """The sums behind the result's elements ``points``."""
-    rows = []
-    for a, b, _, meets_padding in terms_at(call, first, second, points):
-        a, b = a.astype(wide).ravel(), b.astype(wide).ravel()
-        rows.append(sums.summarise(np.dot, a, b.conj() if conjugate else b, a.size, meets_padding))
-    return sums.Sums(*(np.array(column) for column in zip(*rows)))
+    """The sums behind the result's elements ``points``. Those over whole large channels go block by block."""
+
+    def of_part(part: Box) -> sums.Sums:
+        rows = []
+        for a, b, _, meets_padding in terms_at(call, first, second, points, part):
+            a, b = a.astype(wide).ravel(), b.astype(wide).ravel()
+            rows.append(sums.summarise(np.dot, a, b.conj() if conjugate else b, a.size, meets_padding, loss))
+        return sums.Sums(*(np.array(column) for column in zip(*rows)))
+
+    problem = call.problem
+    if (
+        call.op != "grad_weight"
+        or problem.batch * math.prod(map(max, problem.size, problem.out_size)) <= BLOCK
+    ):
+        return of_part(())
+    parts = memory.blocks((problem.batch, *problem.out_size), max(BLOCK // math.prod(problem.stride), 1))
+    return reduce(sums.Sums.joined, map(of_part, parts))
 
 
 def _count_non_finite(values: Array) -> int:

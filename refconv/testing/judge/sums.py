@@ -19,6 +19,8 @@ from refconv.engine import NUMPY
 from refconv.problem import ConvProblem
 
 Product = Callable[[Array, Array], Array]
+Loss = Callable[[Array], Array]
+"""From the absolute values of an operand to the error that each has before it is multiplied."""
 
 
 class Sums(NamedTuple):
@@ -36,9 +38,23 @@ class Sums(NamedTuple):
     """Whether a NaN or an Inf meets zero padding here, so that NaN is a right answer too."""
     peak: Array
     """The largest product that a term could be, whichever elements of the operands were to meet."""
+    largest: Array
+    """The largest finite factor."""
+    lost: Array
+    """The error that the operands' loss causes."""
+
+    def joined(self, other: Sums) -> Sums:
+        """The sums with the terms of both."""
+        with np.errstate(all="ignore"):
+            added = Sums(*(mine + theirs for mine, theirs in zip(self, other)))
+        return added._replace(
+            peak=np.maximum(self.peak, other.peak), largest=np.maximum(self.largest, other.largest)
+        )
 
 
-def summarise(product: Product, first: Array, second: Array, count: Array, meets_padding: Array) -> Sums:
+def summarise(
+    product: Product, first: Array, second: Array, count: Array, meets_padding: Array, loss: Loss | None
+) -> Sums:
     """Describe the sums ``product(first, second)``. Both operands have the same wide dtype."""
     finite = [np.isfinite(operand) for operand in (first, second)]
     all_finite = all(mask.all() for mask in finite)
@@ -47,10 +63,12 @@ def summarise(product: Product, first: Array, second: Array, count: Array, meets
         value = product(a, b)
         a, b = (np.abs(operand).astype(np.float64, copy=False) for operand in (a, b))
         magnitude, energy = product(a, b), product(a * a, b * b)
-        peak = a.max(initial=0) * b.max(initial=0)
+        peaks = a.max(initial=0), b.max(initial=0)
+        peak = peaks[0] * peaks[1]
+        lost = product(loss(a), b) + product(a, loss(b)) if loss else np.float64(0)
         if not all_finite:
             value = value + _non_finite_part(product, first, second)
-    return Sums(value, count, magnitude, energy, meets_padding, peak)
+    return Sums(value, count, magnitude, energy, meets_padding, peak, max(peaks), lost)
 
 
 def _non_finite_part(product: Product, first: Array, second: Array) -> Array:
@@ -119,7 +137,9 @@ def _meets_padding(op: str, problem: ConvProblem, first: Array, second: Array) -
     return marked_terms(filled) > marked_terms(problem)
 
 
-def of_every_element(op: str, problem: ConvProblem, first: Array, second: Array) -> Sums:
+def of_every_element(
+    op: str, problem: ConvProblem, first: Array, second: Array, loss: Loss | None = None
+) -> Sums:
     """The sums of a whole pass, for wide operands in the problem's normal form."""
     return summarise(
         lambda a, b: _run_pass(op, problem, a, b),
@@ -127,4 +147,5 @@ def of_every_element(op: str, problem: ConvProblem, first: Array, second: Array)
         second,
         _term_count(op, problem),
         _meets_padding(op, problem, first, second),
+        loss,
     )

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refconv.dtypes import Array
-from refconv.passes import CALLS
+from refconv import dtypes, quantized
+from refconv.dtypes import Array, DType
 from refconv.testing.generate import generation
 from refconv.testing.generate.case import Case
 from refconv.testing.judge import bounds
@@ -25,8 +25,6 @@ _DATA_OFFSET = 128
 
 def export(root: Path, cases: Sequence[Case], declared: dict[str, Any], settings: dict[str, Any]) -> None:
     """``root`` must be new or empty. ``declared`` is the arithmetic, and ``settings`` a note for people."""
-    if not cases:
-        raise VectorsError("these flags select no cases")
     try:
         exists = root.exists() or root.is_symlink()
         if exists and (not root.is_dir() or any(root.iterdir())):
@@ -58,16 +56,38 @@ def _move_all(names: Sequence[str], source: Path, target: Path) -> None:
         raise
 
 
+def inputs(case: Case) -> dict[str, Array]:
+    """The operands and, in a quantised case, each output channel's scale in both of its forms."""
+    arrays = case._operands()
+    if case.op != "quantized":
+        return arrays
+    scale = np.broadcast_to(case._quantization["scale"], case._problem.out_channels).astype(np.float32)
+    multiplier, shift = (part.astype(np.int32) for part in quantized.fixed_point(scale))
+    return {**arrays, "scale": scale, "multiplier": multiplier, "shift": shift}
+
+
+def integer_parameters(case: Case) -> Array:
+    """The zero points of x, w and y, and the lowest and highest result."""
+    given, info = case._quantization, np.iinfo(case.dtype)
+    zero_points = (given.get(f"{name}_zero_point", 0) for name in "xwy")
+    return np.array([*zero_points, *given.get("clamp", (info.min, info.max))], np.int64)
+
+
+def non_finite_bits(expected: bounds.Expected, dtype: DType) -> Array:
+    bits = np.zeros(expected.value.shape, np.uint8)
+    for bit, value in () if dtypes.is_integer(dtype) else NON_FINITE_BITS.items():
+        bits[bounds.error_ratio(np.full(bits.shape, value), expected, dtype) <= 1] |= bit
+    return bits
+
+
 def _write_case(directory: Path, case: Case, declared: dict[str, Any]) -> Entry:
-    dtype, problem = np.dtype(case.dtype), case._problem
-    operands = dict(zip([*CALLS[case.op].operands, "bias"], case._operands()))
+    dtype, problem, operands = np.dtype(case.dtype), case._problem, inputs(case)
+    if case.op == "quantized":
+        operands["quantization"] = integer_parameters(case)
     expected = case._expected(dtype, **declared)
-    non_finite = np.zeros(expected.value.shape, np.uint8)
-    for bit, value in NON_FINITE_BITS.items():
-        non_finite[bounds.error_ratio(np.full(non_finite.shape, value), expected, dtype) <= 1] |= bit
-    answers = {"expected": expected.value, "bound": expected.bound, "non_finite": non_finite}
-    if case.layout == "channels_last":
-        answers = {name: np.moveaxis(array, 1, -1) for name, array in answers.items()}
+    answers = {"expected": expected.value.astype(float), "bound": expected.bound}
+    answers["non_finite"] = non_finite_bits(expected, dtype)
+    answers = {name: case._as_returned(array) for name, array in answers.items()}
     per_axis = np.column_stack([case.stride, case.dilation, case.padding])
     geometry = np.array([case.groups, *per_axis.flat], np.int64)
 
@@ -89,6 +109,9 @@ def _write_case(directory: Path, case: Case, declared: dict[str, Any]) -> Entry:
         groups=case.groups,
         padding_mode=case.padding_mode,
         output_padding=np.broadcast_to(case.output_padding, problem.rank).tolist(),
+        weight_layout=case.weight_layout,
+        activation=case.activation,
+        rounding=case.rounding if case.op == "quantized" else None,
     )
 
 

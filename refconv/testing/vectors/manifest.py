@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,21 @@ import numpy as np
 import refconv
 from refconv import arguments
 from refconv.call import Call, Options, describe
-from refconv.passes import CALLS
+from refconv.testing.generate import weights
+from refconv.testing.generate.case import OPS
 
 NAME = "manifest.json"
 FORMAT = "refconv-vectors"
-VERSION = 1
+VERSION = 2
 
-STORED_AS = {"float16": "<f2", "bfloat16": "<u2", "float32": "<f4", "float64": "<f8"}
+STORED_AS = {
+    "float16": "<f2",
+    "bfloat16": "<u2",
+    "float32": "<f4",
+    "float64": "<f8",
+    "int8": "|i1",
+    "uint8": "|u1",
+}
 """The ``.npy`` dtype of each dtype's operands and results. The format has no bfloat16, so bits stand in."""
 NON_FINITE_BITS = {1: np.nan, 2: np.inf, 4: -np.inf}
 """Each bit of ``non_finite.npy``, and the result that it accepts."""
@@ -49,14 +57,27 @@ class Entry:
     groups: int
     padding_mode: str
     output_padding: Sequence[int]
+    # Version 2 added these.
+    weight_layout: str | None = None
+    activation: str | None = None
+    rounding: str | None = None
+
+    def to_plain(self, rank: int) -> tuple[int, ...]:
+        """The transposition that undoes ``weight_layout``."""
+        return weights.inverse(weights.axes(self.weight_layout, self.layout, rank))
 
     def call(self) -> Call:
         """The call that the entry describes. Raises ValueError or TypeError if there is none."""
-        names = CALLS[arguments.choice("op", self.op, CALLS)].operands
+        row = OPS[arguments.choice("op", self.op, OPS)]
+        names = row.operands
         if not isinstance(self.inputs, dict) or not all(name in self.inputs for name in names):
             raise ValueError(f"inputs is {self.inputs!r}; expected the shapes of {' and '.join(names)}")
-        first, second = (np.broadcast_to(0.0, arguments.shape(name, self.inputs[name])) for name in names)
-        shape = arguments.shape("result_shape", self.result_shape)
+        shapes = [arguments.shape(name, self.inputs[name]) for name in names]
+        shapes.append(arguments.shape("result_shape", self.result_shape))
+        w_shape = shapes[row.roles.index("w")]
+        if len(w_shape) > 2:
+            shapes[row.roles.index("w")] = weights.permuted(w_shape, self.to_plain(len(w_shape) - 2))
+        first, second, shape = np.broadcast_to(0.0, shapes[0]), np.broadcast_to(0.0, shapes[1]), shapes[2]
         options = Options(
             self.stride,
             self.padding,
@@ -67,7 +88,8 @@ class Entry:
             output_padding=self.output_padding,
         )
         is_gradient = self.op.startswith("grad")
-        call = describe(self.op, first, second, options, result_shape=shape if is_gradient else None)
+        op = "forward" if self.op == "quantized" else self.op
+        call = describe(op, first, second, options, result_shape=shape if is_gradient else None)
         if call.shape != shape:
             raise ValueError(f"result_shape is {shape}, but the other fields give {call.shape}")
         return call
@@ -89,14 +111,16 @@ def write(root: Path, entries: Sequence[Entry], settings: dict[str, Any]) -> Non
 
 def read(root: Path) -> list[Entry]:
     path = root / NAME
-    document = _document(path)
+    document = json_in(path, "a directory that export wrote")
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise VectorsError(f'{path} is not a manifest of golden vectors: it lacks "format": "{FORMAT}"')
     version = document.get("version")
     if type(version) is not int or version < 1:
         raise VectorsError(f"{path} has version {version!r}; expected a whole number from 1")
     if version > VERSION:
-        raise VectorsError(f"{path} has version {version}, and this release reads {VERSION}: upgrade refconv")
+        raise VectorsError(
+            f"{path} has version {version}, and this release reads up to {VERSION}: upgrade refconv"
+        )
     rows = document.get("cases")
     if not isinstance(rows, list) or not rows:
         raise VectorsError(f"{path} lists no cases, so there is nothing to judge")
@@ -112,11 +136,11 @@ def read(root: Path) -> list[Entry]:
     return list(entries.values())
 
 
-def _document(path: Path) -> Any:
+def json_in(path: Path, expected: str) -> Any:
     try:
         return json.loads(path.read_bytes())  # From bytes, it detects UTF-16 and a byte-order mark.
     except (FileNotFoundError, NotADirectoryError):
-        raise VectorsError(f"{path} does not exist; expected a directory that export wrote") from None
+        raise VectorsError(f"{path} does not exist; expected {expected}") from None
     except OSError as error:
         raise VectorsError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, RecursionError) as error:
@@ -126,7 +150,7 @@ def _document(path: Path) -> Any:
 def _entry(root: Path, row: Any) -> Entry:
     if not isinstance(row, dict):
         raise TypeError(f"expected an object, and found {row!r}")
-    keys = [field.name for field in fields(Entry)]
+    keys = [field.name for field in fields(Entry) if field.default is MISSING or field.name in row]
     if missing := [key for key in keys if key not in row]:
         raise ValueError(f"it lacks {', '.join(missing)}")
     entry = Entry(**{key: row[key] for key in keys})

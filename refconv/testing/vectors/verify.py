@@ -14,7 +14,7 @@ import numpy as np
 
 from refconv import dtypes, npy
 from refconv.dtypes import Array
-from refconv.passes import CALLS
+from refconv.testing.generate.case import OPS
 from refconv.testing.judge import location
 from refconv.testing.vectors.manifest import NON_FINITE_BITS, STORED_AS, Entry, VectorsError
 
@@ -70,7 +70,7 @@ def _load(path: Path, entry: Entry, dtype: str) -> Array:
 
 
 def _error_ratio(result: Array, expected: Array, bound: Array, non_finite: Array) -> Array:
-    """The rule of format version 1. A NaN or an Inf is 0 where it is accepted, and infinite elsewhere."""
+    """The rule of every version of the format. A NaN or an Inf is 0 where it is accepted, and infinite elsewhere."""
     with np.errstate(all="ignore"):
         result = result.astype(np.float64)
         ratio = np.where(result == expected, 0, np.abs(result - expected) / bound)
@@ -82,8 +82,9 @@ def _error_ratio(result: Array, expected: Array, bound: Array, non_finite: Array
 
 
 def _failure(entry: Entry, result: Array, expected: Array, bound: Array, ratio: Array) -> str:
-    name, call = CALLS[entry.op].result, entry.call()
-    wrong = call.result_view(ratio > 1)
+    name, call = OPS[entry.op].result, entry.call()
+    plain = ratio.transpose(entry.to_plain(call.problem.rank)) if entry.op == "grad_weight" else ratio
+    wrong = call.result_view(plain > 1)
     places = np.argwhere(wrong)
     index = np.unravel_index(ratio.argmax(), ratio.shape)
     digits = 17 if entry.dtype == "float64" else 9
