@@ -1,10 +1,12 @@
 """The guides' programs, and their rows about PyTorch. ``test_examples.py`` runs their ``>>>`` examples."""
 
 import contextlib
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 
 import refconv
 from refconv import testing
+from refconv.testing.vectors.cli import main
 from tests.libraries import ROOT
 from tests.peers import assert_same
 
@@ -27,7 +30,8 @@ def normal(*shapes):
     return [rng.standard_normal(shape) for shape in shapes]
 
 
-def test_the_numpy_example():
+def test_the_numpy_example(monkeypatch):
+    monkeypatch.setattr(testing, "check", partial(testing.check, max_cases=150))
     recipe("numpy_conv", run_name="__main__")
 
 
@@ -45,7 +49,6 @@ def test_the_pytest_example():
 
 @pytest.mark.slow
 def test_the_c_example(tmp_path):
-    compiler = shutil.which("cc") or pytest.skip("there is no C compiler")
     program, vectors = tmp_path / "conv2d", tmp_path / "vectors"
 
     def command_line(*arguments):
@@ -53,18 +56,64 @@ def test_the_c_example(tmp_path):
         return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
     def verdict(source):
-        command = [compiler, "-std=c99", "-O2", "-Wall", "-Werror", "-o", program, "-x", "c", "-"]
-        subprocess.run(command, input=source, text=True, check=True)
+        build(source, program)
         subprocess.run([program, *vectors.glob("0*")], check=True)
         return command_line("verify", vectors)
 
-    assert command_line("export", vectors, "--ranks", "2").returncode == 0
+    assert command_line("export", vectors, "--ranks", "2", "--max-cases", "200").returncode == 0
     source = (EXAMPLES / "conv2d.c").read_text()
     right = verdict(source)
     assert right.returncode == 0, right.stdout
     wrong = verdict(source.replace("j >= W)", "j >= W - 1)"))
     assert wrong.returncode == 1
     assert "the last column" in wrong.stdout
+
+
+def build(source, program, *flags):
+    compiler = shutil.which("cc") or pytest.skip("there is no C compiler")
+    command = [compiler, "-std=c99", "-O2", "-Wall", "-Werror", *flags, "-o", program, "-x", "c", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:RuntimeWarning")
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("", "", None),
+        ("bias[k]", "bias[k % 32]", "channels 32 to 47"),
+        ("0 : sums[k];", "0 : sums[k], y[H * W * K] = 0;", "past the end of out"),
+    ],
+)
+def test_the_fused_layer(tmp_path, monkeypatch, before, after, words):
+    build(
+        (EXAMPLES / "fused_layer.c").read_text().replace(before, after),
+        tmp_path / "layer.so",
+        "-shared",
+        "-fPIC",
+    )
+    monkeypatch.setattr(sys, "argv", ["fused_layer.py", str(tmp_path / "layer.so")])
+    with pytest.raises(AssertionError, match=words) if words else contextlib.nullcontext():
+        assert recipe("fused_layer").report.total == 10
+
+
+@pytest.mark.slow
+def test_the_int8_kernel(tmp_path):
+    guide = (ROOT / "docs/test-your-convolution.md").read_text().replace("\\\n", " ")
+    (flags,) = re.findall(r"python -m refconv export vectors\.h (.*)", guide)
+    assert main(["export", str(tmp_path / "vectors.h"), *flags.split()]) == 0
+
+    def status(source):
+        build(source, tmp_path / "program", "-I", tmp_path)
+        return subprocess.run([tmp_path / "program"], capture_output=True).returncode
+
+    source = (EXAMPLES / "conv2d_int8.c").read_text()
+    assert status(source) == 0
+    for fault in [
+        ("int32_t sum =", "int16_t sum ="),
+        ("high < 0 ?", "0 ?"),
+        ("c->shift[k]", "c->shift[k % 8]"),
+    ]:
+        assert status(source.replace(*fault)) == 1
 
 
 @pytest.mark.slow

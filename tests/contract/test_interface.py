@@ -34,7 +34,7 @@ def test_kernels_cu_exports_every_call_of_refconv():
     fixed_rank = {f"{name}{rank}d" for name in ("conv", "conv_transpose") for rank in (1, 2, 3)}
     general = {"conv", "conv_transpose", "conv_vjp", "conv_transpose_vjp"}
     assert set(CALLS) == fixed_rank | general | {"conv_grad_input", "conv_grad_weight", "conv_grad_bias"}
-    assert set(refconv.__all__) - set(kernels_cu.__all__) == {"as_matrix", "as_operator"}
+    assert set(refconv.__all__) - set(kernels_cu.__all__) == {"as_matrix", "as_operator", "quantized_conv"}
     own = set(kernels_cu.__all__) - set(refconv.__all__)
     classes = {"CompileError", "Explanation", "KernelError", "RawKernel", "Traffic"}
     assert own == classes | {"count_traffic", "emulate", "explain"}
@@ -83,6 +83,14 @@ def test_fixed_rank_calls_pass_on_every_keyword(lib, name, rank):
     assert fixed(x, w, dtype="float32", **options).dtype == np.float32
     with pytest.raises(ValueError, match="algorithm is 'none'"):
         fixed(x, w, algorithm="none", **options)
+
+
+def test_check_takes_every_argument_of_cases():
+    assert set(parameters(testing.cases)) <= set(parameters(testing.check))
+
+
+def test_the_quantized_assert_takes_the_arguments_of_its_call():
+    assert parameters(testing.assert_quantized_conv)[1:] == parameters(refconv.quantized_conv)
 
 
 def test_refconv_and_its_oracle_import_nothing_heavy():

@@ -128,7 +128,7 @@ def _selected(flags: dict[str, Any]) -> list[Case]:
             chosen[name] = chosen[name][0]
     ops = chosen.pop("ops", ["forward"])
     if "problems" in chosen:
-        chosen["problems"] = manifest.json_in(chosen["problems"], "a JSON list of problems")
+        chosen["problems"] = manifest.json_in(chosen["problems"], "a JSON list of problems") or []
     elif "max_cases" not in chosen:
         chosen.setdefault("max_work", _DEFAULT_WORK)
     is_quantized = "quantized" in ops
@@ -167,7 +167,7 @@ def _export(root: Path, flags: dict[str, Any]) -> int:
     selected = _selected(flags)
     count, size = header.write(root, selected, declared, max_bytes)
     print(
-        f"Wrote {count:,} of {len(selected):,} cases to {root}. They take at most {size:,} bytes on the target."
+        f"Wrote {count:,} of {len(selected):,} cases to {root}. Compiled, they take {size:,} bytes at most."
     )
     return 0
 

@@ -70,7 +70,7 @@ def _load(path: Path, entry: Entry, dtype: str) -> Array:
 
 
 def _error_ratio(result: Array, expected: Array, bound: Array, non_finite: Array) -> Array:
-    """The rule of every version of the format. A NaN or an Inf is 0 where it is accepted, and infinite elsewhere."""
+    """The rule of every version. A NaN or an Inf is 0 where it is accepted, and infinite elsewhere."""
     with np.errstate(all="ignore"):
         result = result.astype(np.float64)
         ratio = np.where(result == expected, 0, np.abs(result - expected) / bound)

@@ -175,6 +175,35 @@ def test_implicit_gemm_on_everything(cuda, op, variant):
     assert_conforms(cuda, "implicit_gemm", op, include="all", max_cases=budget(150, 24), **options)
 
 
+DEPTHWISE = {"groups": "depthwise", "dilations": 1}
+WHOLE_FAMILIES = {
+    "direct": {},
+    "im2col": {},
+    "tiled_direct": {"strides": 1, "dilations": 1},
+    "sliding_window": {"taps": 3, "strides": [1, 2], **DEPTHWISE},
+    "toeplitz": {"taps": 7, "strides": 1, "dtypes": "float16", **DEPTHWISE},
+    "implicit_gemm": {"dtypes": "float16", "layout": "channels_last"},
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("op", CALLS)
+@pytest.mark.parametrize("algorithm", WHOLE_FAMILIES)
+def test_every_case_at_its_full_size(cuda, algorithm, op):
+    """With ``max_cases`` the large cases are cut down. Here they are not, and ``out`` has guards."""
+    fn = partial(getattr(kernels_cu, OPS[op]), algorithm=algorithm)
+    epilogue = {"bias": True, "residual": True, "activation": "relu"} if op == "forward" else {}
+    report = check(
+        fn, op, ranks=2, to_device=cuda.to_device, out=True, **epilogue, **WHOLE_FAMILIES[algorithm]
+    )
+    assert not any(report.skipped.values())
+    own = {"im2col": ("im2col", "col2im"), "implicit_gemm": ("implicit_gemm", "hopper_gemm")}.get(
+        algorithm, algorithm
+    )
+    assert sum(name.startswith(own) for name in cuda.ran) > report.total / 2
+
+
 @pytest.mark.slow
 def test_a_kernel_for_one_family_needs_no_adapter(cuda):
     def kernel(x, w):

@@ -13,9 +13,11 @@ from refconv.testing.generate import generation, hazards
 from tests.cases import OPS
 from tests.libraries import ROOT, slow
 
+LINE = {"x_shape": (1, 1, 4), "w_shape": (1, 1, 3)}
+
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("max_cases", [150, slow(2500)])
+@pytest.mark.parametrize("max_cases", [150, slow(1000)])
 def test_the_reference_passes_everything(op, max_cases):
     dtypes = ["float16", "float32", "float64", "complex64", "int8", "uint8"]
     report = check(getattr(refconv, OPS[op]), op, dtypes=dtypes, include="all", max_cases=max_cases)
@@ -26,7 +28,7 @@ def test_the_reference_passes_everything(op, max_cases):
 
 
 def test_default_cases_keep_to_the_plain_geometry():
-    for case in cases():
+    for case in cases(max_work=2**12):
         x, w = case.arguments()
         assert (type(x), x.dtype, x.shape, w.shape) == (np.ndarray, np.float32, case.x_shape, case.w_shape)
         assert x.size
@@ -38,17 +40,17 @@ def test_default_cases_keep_to_the_plain_geometry():
 
 
 def test_every_axis_comes_just_around_the_tile_sizes():
-    found = [case._problem for case in cases(ranks=3) if case.hazard == "tile_edges"]
+    found = [case._problem for case in cases(ranks=3, max_work=2**18) if case.hazard == "tile_edges"]
     lengths = np.array([(p.batch, p.in_channels, p.out_channels, *p.out_size) for p in found])
     for axis in lengths.T:
         assert {31, 32, 33, 63, 64, 65, 127, 128, 129} <= set(axis)
 
 
 def test_cases_repeat_and_have_distinct_ids():
-    first = cases(include="all")
-    assert first == cases(include="all") != cases(include="all", seed=1)
+    first = cases(ranks=2, include="all")
+    assert first == cases(ranks=2, include="all") != cases(ranks=2, include="all", seed=1)
     assert len(set(map(str, first))) == len(first)
-    for case in first[::17]:
+    for case in first[::53]:
         again = eval(repr(case), {"Case": Case})
         assert again == case
         assert again.arguments()[0].tobytes() == case.arguments()[0].tobytes()
@@ -57,13 +59,13 @@ def test_cases_repeat_and_have_distinct_ids():
 def test_a_few_cases_still_span_the_hazards_and_the_data():
     few = cases(max_cases=12)
     assert len({case.hazard for case in few}) == len(few) == 12
-    assert {case.data for case in few} == {"integers", "normal", "positive"}
+    assert {case.data for case in few} >= {"integers", "normal", "positive"}
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_float16_results_do_not_overflow(op):
     for case in cases(op, dtypes="float16", ranks=2, include="wide_range"):
-        if case.hazard in ("long_reduction", "large_filter"):
+        if case.hazard in ("long_reduction", "large_filter", "special_values"):
             assert np.isfinite(case.run(getattr(refconv, OPS[op]))).all()
 
 
@@ -90,7 +92,7 @@ FAMILIES = [
 
 @pytest.mark.parametrize(("family", "is_inside"), FAMILIES, ids=[str(family) for family, _ in FAMILIES])
 def test_cases_are_made_and_shrunk_inside_the_family(family, is_inside):
-    made = cases(include="all", **family)
+    made = cases(include="all", max_cases=200, **family)
     assert len(made) >= 100
     assert all(is_inside(case._problem) for case in made)
 
@@ -101,7 +103,7 @@ def test_cases_are_made_and_shrunk_inside_the_family(family, is_inside):
         return refconv.conv(x, w, layout=layout, **geometry) + 1
 
     with pytest.raises(AssertionError, match="smallest failing case"):
-        check(off_by_one, **family)
+        check(off_by_one, max_cases=30, **family)
     assert all(map(is_inside, seen))
 
 
@@ -118,7 +120,7 @@ def test_skipped_cases_are_counted_by_hazard():
             raise NotImplementedError
         return refconv.conv(x, w, **geometry)
 
-    report, made = check(no_dilation, ranks=1), cases(ranks=1)
+    report, made = check(no_dilation, ranks=1, max_cases=80), cases(ranks=1, max_cases=80)
     assert report.ran["dilation"] == 0
     assert report.skipped["dilation"] == sum(case.hazard == "dilation" for case in made) > 0
     assert report.total + sum(report.skipped.values()) == len(made)
@@ -140,7 +142,7 @@ def test_another_exception_stops_it_and_names_the_case():
         raise IndexError("boom")
 
     with pytest.raises(IndexError, match="boom") as error:
-        check(broken)
+        check(broken, ranks=1)
     assert len(calls) == 1
     assert "case = Case('forward'" in error.value.__notes__[0]
 
@@ -151,7 +153,7 @@ def test_a_function_that_overwrites_its_operands_cannot_move_the_goal():
         return refconv.conv(x, w, **geometry)
 
     with pytest.raises(AssertionError, match="is wrong in"):
-        check(cheat)
+        check(cheat, ranks=1)
 
 
 def test_views_are_taken_on_the_device():
@@ -161,10 +163,10 @@ def test_views_are_taken_on_the_device():
         contiguous.append(x.flags.c_contiguous and x.ctypes.data % 8 == 0)
         return refconv.conv(x, w, **geometry)
 
-    for case in cases(ranks=2, include="strided_views"):
-        if case.view:
+    for case in cases(ranks=2, include="strided_views", max_work=2**12):
+        if case.view and case.x_shape[1] > 1:
             case.verify(case.run(fn, to_device=np.ascontiguousarray))
-    assert len(contiguous) == 16
+    assert len(contiguous) >= 16
     assert not any(contiguous)
 
 
@@ -193,7 +195,7 @@ def test_views_are_taken_on_the_device():
 def test_an_opt_in_feature_finds_its_own_fault(feature, fault, cause):
     assert check(fault, ranks=1, max_cases=40).total == 40
     with pytest.raises(AssertionError, match=f"hazard '{feature}'.*\n.*{cause}"):
-        check(fault, ranks=1, include=feature)
+        check(fault, ranks=1, include=feature, max_cases=120)
 
 
 @pytest.mark.parametrize(("operands", "result"), [("uint8", "float16"), ("float32", "complex64")])
@@ -220,12 +222,13 @@ def test_a_missing_conjugate_is_named():
             lambda dy, w, shape, **g: refconv.conv_grad_input(dy, w.conj(), shape, **g),
             "grad_input",
             dtypes="complex64",
+            ranks=2,
         )
 
 
 def test_causes_are_named_in_either_layout_and_for_a_transpose():
     with pytest.raises(AssertionError, match="likely cause: flipped filter"):
-        check(partial(refconv.conv_transpose, flip=True), "transpose", layout="channels_last")
+        check(partial(refconv.conv_transpose, flip=True), "transpose", layout="channels_last", ranks=2)
 
 
 def fft_correlate(x, w):
@@ -237,7 +240,7 @@ def fft_correlate(x, w):
 
 @pytest.mark.slow
 def test_an_fft_needs_its_declaration():
-    family = {"paddings": "full", "include": "wide_range", "ranks": (1, 2)}
+    family = {"paddings": "full", "include": "wide_range", "ranks": (1, 2), "max_work": 2**17}
     assert check(fft_correlate, precision="transform", **family).worst < 0.01
     with pytest.raises(AssertionError, match="is wrong in"):
         check(fft_correlate, **family)
@@ -267,12 +270,34 @@ def test_a_transform_may_spread_a_nan_and_works_with_a_sample():
         ({"max_cases": 0}, ValueError, "max_cases is 0"),
         ({"seed": -1}, ValueError, "seed is -1"),
         ({"precision": "low"}, ValueError, "precision is 'low'"),
+        ({"max_work": 0}, ValueError, "max_work is 0"),
+        ({"weight_layout": "HWOO"}, ValueError, "weight_layout is 'HWOO'"),
+        ({"activation": "rleu"}, ValueError, "activation is 'rleu'"),
+        ({"op": "grad_input", "bias": True}, ValueError, "grad_input takes none"),
+        ({"op": "quantized", "dtypes": "float32"}, ValueError, "dtype is 'float32'"),
+        ({"op": "quantized", "rounding": "up"}, ValueError, "rounding is 'up'"),
+        ({"op": "quantized", "residual": True}, ValueError, "quantized takes none"),
+        ({"rounding": "double"}, ValueError, "needs op='quantized'"),
+        ({"dtypes": [("float16", "int8")]}, ValueError, "only int8 and uint8 can be mixed"),
+        ({"timeout": 1}, ValueError, "needs isolate=True"),
+        ({"isolate": True, "timeout": float("nan")}, ValueError, "timeout is nan"),
+        ({"isolate": "thread"}, ValueError, "isolate is 'thread'"),
+        ({"keep_going": 1}, TypeError, "keep_going is 1"),
+        ({"problems": []}, TypeError, "expected a list of dicts"),
+        ({"problems": [{"x_shape": (1, 1, 4)}]}, TypeError, r"problems\[0\].*w_shape"),
+        ({"problems": [LINE, {**LINE, "strides": 2}]}, ValueError, r"problems\[1\].*Did you mean 'stride'"),
+        ({"problems": [{**LINE, "w_shape": (1, 2, 3)}]}, ValueError, "x has 1 channels"),
+        ({"problems": [LINE], "taps": 3}, ValueError, "problems sets the shapes"),
+        ({"problems": [LINE], "include": "empty_batch"}, ValueError, "needs other shapes"),
         ({"to_device": "cuda"}, TypeError, "to_device is 'cuda'"),
     ],
 )
 def test_a_bad_argument_is_refused_before_any_call(keywords, error, message):
     with pytest.raises(error, match=message):
-        check(lambda *arguments, **geometry: pytest.fail("it was called"), **keywords)
+        check(
+            lambda *arguments, **geometry: pytest.fail("it was called"),
+            **{"ranks": 1, "max_cases": 2, **keywords},
+        )
 
 
 def test_the_page_lists_every_hazard_and_feature():

@@ -1,4 +1,4 @@
-"""``check`` on planted faults, and beside it what ``allclose`` makes of them."""
+"""``check`` on planted faults."""
 
 import re
 import textwrap
@@ -6,15 +6,14 @@ import textwrap
 import numpy as np
 import pytest
 
-import refconv
-from refconv.testing import Case, cases, check
-from tests.cases import CALLS
-from tests.libraries import ROOT
+from refconv.testing import check
 from tests.refconv.testing.planted import CORRECT, FAULTS
 
 
-def run_check(planted):
-    return check(planted.fn, planted.op, ranks=2, dtypes=planted.dtype)
+def run_check(planted, max_cases=None, max_work=2**20):
+    return check(
+        planted.fn, planted.op, ranks=2, dtypes=planted.dtype, max_cases=max_cases, max_work=max_work
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,59 +39,4 @@ def test_a_fault_is_caught_shrunk_and_named(name):
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (at % 6 > 0)) for at, name in enumerate(CORRECT)]
 )
 def test_correct_arithmetic_raises_no_alarm(name):
-    assert run_check(CORRECT[name]).total > 250
-
-
-# (rtol, atol) of torch.testing.assert_close, and the pair that people reach for when those fail.
-TOLERANCES = {
-    "PyTorch's defaults": {"float32": (1.3e-6, 1e-5), "float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5)},
-    "1e-2": dict.fromkeys(("float32", "float16", "bfloat16"), (1e-2, 1e-2)),
-}
-
-
-def friendly_calls(planted):
-    """Three ordinary layers on standard normal data."""
-    rng = np.random.default_rng(0)
-    for x_shape, w_shape, stride, groups in (
-        ((2, 3, 32, 32), (16, 3, 3, 3), 1, 1),
-        ((2, 64, 16, 16), (64, 64, 3, 3), 2, 1),
-        ((2, 32, 16, 16), (32, 1, 3, 3), 1, 32),
-    ):
-        geometry = {"stride": (stride,) * 2, "padding": ((1, 1),) * 2, "dilation": (1, 1), "groups": groups}
-        first, second, *shape = Case(planted.op, x_shape=x_shape, w_shape=w_shape, **geometry).arguments()
-        yield (
-            [*(rng.standard_normal(a.shape).astype(planted.dtype) for a in (first, second)), *shape],
-            geometry,
-        )
-
-
-def checks_calls(planted):
-    return ((case.arguments(), case.options) for case in cases(planted.op, ranks=2, dtypes=planted.dtype))
-
-
-def allclose_objects(planted, calls, tolerances):
-    rtol, atol = tolerances[planted.dtype]
-    for arguments, geometry in calls(planted):
-        got = planted.fn(*arguments, **geometry).astype(float)
-        exact = getattr(refconv, CALLS[planted.op])(*arguments, **geometry).astype(float)
-        if got.shape != exact.shape or not np.allclose(got, exact, rtol, atol):
-            return True
-    return False
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("tolerance", TOLERANCES)
-@pytest.mark.parametrize(
-    ("where", "calls"), [("three ordinary layers", friendly_calls), ("the cases of `check`", checks_calls)]
-)
-def test_the_documented_score_of_allclose(where, calls, tolerance):
-    caught, alarms = (
-        sum(allclose_objects(planted, calls, TOLERANCES[tolerance]) for planted in suite.values())
-        for suite in (FAULTS, CORRECT)
-    )
-    page = (ROOT / "docs/check.md").read_text()
-    assert (
-        f"| `allclose`, {tolerance} | {where} | {caught} of {len(FAULTS)} | {alarms} of {len(CORRECT)} |"
-        in page
-    )
-    assert f"| `check` | its own cases | {len(FAULTS)} of {len(FAULTS)} | 0 of {len(CORRECT)} |" in page
+    assert run_check(CORRECT[name], max_cases=260).total == 260

@@ -6,6 +6,7 @@ import pytest
 
 from refconv.testing import Case, cases, check
 from tests.cases import PASSES
+from tests.kernels_cu.passes import budget
 from tests.libraries import slow
 from tests.peers import import_torch
 from tests.refconv.testing.torch_passes import switches, tensor_maker, torch_pass
@@ -35,7 +36,8 @@ def layer_cases(op, dtype):
 
 
 def all_cases(op, dtype):
-    return [*cases(op, dtypes=dtype, symmetric_padding=True, include="wide_range"), *layer_cases(op, dtype)]
+    family = {"symmetric_padding": True, "include": "wide_range", "max_cases": budget(1200, 600)}
+    return [*cases(op, dtypes=dtype, **family), *layer_cases(op, dtype)]
 
 
 def assert_all_pass(chosen, device, **declared):

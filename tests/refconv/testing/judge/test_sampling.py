@@ -1,5 +1,6 @@
 """``sample=`` judges elements exactly as the full check does, and reads little."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 
 import refconv
 from refconv.call import Options
-from refconv.testing import assert_conv
+from refconv.problem import ConvProblem
+from refconv.testing import assert_conv, assert_grad_weight
 from refconv.testing.judge import sampling
 from refconv.testing.judge.bounds import Arithmetic
 from refconv.testing.judge.comparison import Question
@@ -119,3 +121,32 @@ def test_a_weight_gradient_copies_only_a_few_channels():
     case = IndependentCase((2, 200, 8, 8), (200, 1, 3, 3), padding=1, groups=200)
     assert share_read("grad_weight", case, 64) < 0.15
     assert share_read("grad_weight", replace(case, layout="channels_last"), 64) < 0.15
+
+
+@pytest.mark.parametrize("poison", [None, np.inf])
+def test_a_weight_gradient_is_the_same_block_by_block(monkeypatch, poison):
+    monkeypatch.setattr(sampling, "BLOCK", 24)
+    for seed in range(12):
+        sampled_equals_full("grad_weight", random_case(seed), "float32", poison)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "options"),
+    [
+        ((1, 1, 2000, 2000), {"padding": 1}),
+        ((1, 1, 2000, 2000), {"padding": 1, "stride": 2, "padding_mode": "circular"}),
+        ((1, 1, 4_000_000), {"stride": 3}),
+        ((4000, 1, 32, 32), {}),
+    ],
+)
+def test_a_weight_gradient_of_one_channel_needs_little_memory(x_shape, options):
+    x, w_shape = np.ones(x_shape, np.float32), (1, 1, *[3] * (len(x_shape) - 2))
+    dy = np.ones(ConvProblem.from_shapes(x_shape, w_shape, **options).y_shape, np.float32)
+    dw = np.full(w_shape, dy.size, np.float32)  # With zero padding this is wrong by less than the bound.
+    tracemalloc.start()
+    try:
+        assert_grad_weight(dw, dy, x, w_shape, sample=2, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 2

@@ -43,12 +43,40 @@ def solve(root):
     """Play the other program, from the documented format alone."""
     for row in rows(root):
         directory = root / row["directory"]
-        operands = [np.load(directory / f"{name}.npy").view(row["dtype"]) for name in row["inputs"]]
-        assert [list(operand.shape) for operand in operands] == list(row["inputs"].values())
+        arrays = {name: np.load(directory / f"{name}.npy") for name in row["inputs"]}
+        assert [list(array.shape) for array in arrays.values()] == list(row["inputs"].values())
+        letters = {"HWIO": "*IO", "IHWO": "I*O"}.get(row["weight_layout"])
+        plain, rank = "O*I" if row["layout"] == "channels_last" else "OI*", len(row["stride"])
+        labels = [order.replace("*", "abc"[:rank]) for order in (letters or plain, plain)]
+        if "w" in arrays:
+            arrays["w"] = np.einsum("->".join(labels), arrays["w"])
         keys = ["layout", "stride", "padding", "dilation", "groups"]
         keys.append("output_padding" if row["op"] == "transpose" else "padding_mode")
-        shape = [row["result_shape"]] if row["op"].startswith("grad") else []
-        result = getattr(refconv, OPS[row["op"]])(*operands, *shape, **{key: row[key] for key in keys})
+        options = {key: row[key] for key in keys}
+        if row["op"] == "quantized":
+            x_zero, w_zero, y_zero, *clamp = arrays.pop("quantization")
+            assert np.array_equal(
+                np.ldexp(arrays.pop("multiplier"), arrays.pop("shift") - 31), arrays["scale"]
+            )
+            options |= {
+                "x_zero_point": x_zero,
+                "w_zero_point": w_zero,
+                "y_zero_point": y_zero,
+                "clamp": clamp,
+            }
+            result = refconv.quantized_conv(**arrays, **options, rounding=row["rounding"])
+        else:
+            arrays = {name: array.view(row["dtype"]) for name, array in arrays.items()}
+            residual = arrays.pop("residual", 0)
+            shape = [row["result_shape"]] if row["op"].startswith("grad") else []
+            if row["op"] == "grad_weight":
+                shape = [[shape[0][labels[0].index(label)] for label in labels[1]]]
+            result = (
+                getattr(refconv, OPS[row["op"]])(*arrays.values(), *shape, **options, dtype=float) + residual
+            )
+            result = np.maximum(result, 0) if row["activation"] == "relu" else result
+            result = np.einsum("->".join(labels[::-1]), result) if row["op"] == "grad_weight" else result
+            result = dtypes.round_once(result, np.dtype(row["dtype"]))
         np.save(directory / "result.npy", result.view(row["stored_as"]))
         per_axis = np.column_stack([row["stride"], row["dilation"], row["padding"]])
         assert np.load(directory / "geometry.npy").tolist() == [row["groups"], *per_axis.flat]
@@ -65,6 +93,10 @@ def edit(root, change):
     [
         "--ops forward grad_input grad_weight transpose --max-cases 6",
         "--taps 1x7 3x3 --paddings same --groups depthwise --max-cases 4",
+        "--ops quantized --dtypes int8 uint8xint8 --rounding double "
+        "--quantization clamp x_zero_point --max-cases 8",
+        "--ops forward transpose --bias --residual --activation relu --weight-layout HWIO --max-cases 5",
+        "--ops grad_weight --weight-layout IHWO --layout channels_last --max-cases 5",
         "--dtypes float16 bfloat16 float64 --max-cases 12 --seed 3",
         "--layout channels_last --ranks 2 --taps 3 --strides 1 2 --dilations 1 --groups 1 "
         "--channel-multiple 8 --symmetric-padding --max-cases 6",
@@ -145,6 +177,10 @@ def test_an_interrupt_while_filling_an_empty_directory_leaves_it_empty(run, tmp_
         ("--groups=many", "groups"),
         ("--paddings=some", "paddings"),
         ("--strides=two", "strides"),
+        ("--dtypes=int8", "quantized"),
+        ("--weight-layout=HWIO*/", "weight_layout"),
+        ("--max-bytes=100", "--header"),
+        ("--problems=absent.json", "absent.json"),
     ],
 )
 def test_bad_flags(run, tmp_path, flag, named):
@@ -154,7 +190,28 @@ def test_bad_flags(run, tmp_path, flag, named):
     assert not contents(tmp_path)
 
 
-def test_version_1_keeps_its_meaning_without_the_bound(run, stored, monkeypatch):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_listed_problems(run, tmp_path, encoding):
+    listed = tmp_path / "layers.json"
+    layer = {"x_shape": [1, 2, 5, 4], "w_shape": [3, 2, 3, 3], "padding": "same"}
+    listed.write_text(json.dumps([layer], indent=1), encoding, newline="\r\n")
+    assert run("export", tmp_path / "vectors", "--problems", listed)[0] == 0
+    assert [row["result_shape"] for row in rows(tmp_path / "vectors")] == [[1, 3, 5, 4]] * 10
+
+
+@pytest.mark.parametrize(
+    "text", ["", "null", "{}", "[[1]]", '[{"x_shape": [1, 1, 3], "w_shape": [1, 1, 1.5]}]']
+)
+def test_a_bad_list_of_problems_gets_one_line(run, tmp_path, text):
+    (tmp_path / "problems.json").write_text(text)
+    status, said = run("export", tmp_path / "vectors", "--problems", tmp_path / "problems.json")
+    assert (status, said.count("\n"), "problems" in said) == (2, 1, True)
+    assert not (tmp_path / "vectors").exists()
+
+
+@pytest.mark.parametrize("sample", ["vectors-v1", "vectors-v2/fused", "vectors-v2/quantized"])
+def test_each_version_keeps_its_meaning_without_the_bound(run, tmp_path, monkeypatch, sample):
+    stored = shutil.copytree(ROOT / "tests/data" / sample, tmp_path / "vectors")
     monkeypatch.delattr(bounds, "expected")
     monkeypatch.delattr(bounds, "error_ratio")
     assert run("verify", stored)[0] == 0
@@ -260,7 +317,7 @@ def test_a_manifest_saved_on_windows(run, stored, encoding):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(version=2), "upgrade refconv"),
+        (lambda m: m.update(version=3), "upgrade refconv"),
         (lambda m: m.update(version="1"), "version '1'"),
         (lambda m: m.pop("format"), "not a manifest"),
         (lambda m: m.update(cases=[]), "nothing to judge"),
