@@ -80,7 +80,7 @@ def build(source, program, *flags):
     ("before", "after", "words"),
     [
         ("", "", None),
-        ("bias[k]", "bias[k % 32]", "channels 32 to 47"),
+        ("bias[k]", "0", "ignored bias"),
         ("0 : sums[k];", "0 : sums[k], y[H * W * K] = 0;", "past the end of out"),
     ],
 )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ class Evidence:
 
     def __init__(self, case: Case, output: Array, declared: dict[str, Any]) -> None:
         self.case, self.output, self.declared = case, output, declared
+        self._verdicts: dict[Hashable, bool] = {}
         self.arithmetic = case._arithmetic(output.dtype, **declared)
 
     @cached_property
@@ -59,33 +61,42 @@ class Evidence:
         )
 
     def follows_from(self, mistake: Mistake) -> bool:
-        question, call = self.question, self.question.call
+        call = self.question.call
         if self.output.ndim != len(call.shape):
             return False
-        observed, wide = self.observed, dtypes.widest(call.promoted)
-        wide = dtypes.FLOAT64 if self.case.op == "quantized" else wide  # It is as exact, and faster.
+        observed = self.observed
         out_size = observed.shape[2:] if call.op == "forward" else call.problem.out_size
         problem = _with_out_size(mistake.geometry(call.problem), out_size)
         shapes = {"x": problem.x_shape, "w": problem.w_shape, "y": problem.y_shape}
-        *operand_roles, result_role = tuple(PASSES[call.op].roles)
-        if observed.shape != shapes[result_role] or not observed.size:
+        if observed.shape != shapes[PASSES[call.op].roles[2]] or not observed.size:
             return False
+        maps = {}
+        for role, index_map in mistake.maps.items():
+            own = np.arange(math.prod(shapes[role])).reshape(shapes[role])
+            if not np.array_equal(indices := index_map(problem, own).reshape(own.shape), own):
+                maps[role] = indices
+        # On one problem many mistakes come to the same thing, and most to nothing at all.
+        key = problem, *((role, hash(indices.tobytes())) for role, indices in maps.items()), mistake[2:]
+        if key not in self._verdicts:
+            self._verdicts[key] = self._is_reproduced(mistake, problem, maps)
+        return self._verdicts[key]
 
-        def indices(role: str) -> Array:
-            own = np.arange(np.prod(shapes[role])).reshape(shapes[role])
-            return mistake.maps[role](problem, own).reshape(own.shape)
-
+    def _is_reproduced(self, mistake: Mistake, problem: ConvProblem, maps: dict[str, Array]) -> bool:
+        question, call, observed = self.question, self.question.call, self.observed
+        # For quantised sums float64 is as exact as int64, and faster.
+        wide = dtypes.FLOAT64 if self.case.op == "quantized" else dtypes.widest(call.promoted)
+        *operand_roles, result_role = tuple(PASSES[call.op].roles)
         operands = []
         for role, operand in zip(
             operand_roles, call.operand_views(question.first.read(), question.second.read())
         ):
             operand = mistake.operands(operand).astype(wide)
-            operands.append(np.append(operand, 0)[indices(role)] if role in mistake.maps else operand)
+            operands.append(np.append(operand, 0)[maps[role]] if role in maps else operand)
         if mistake.conjugates and question.op.startswith("grad"):
             operands[1] = operands[1].conj()
         totals = sums.of_every_element(call.op, problem, *operands, self.arithmetic.loss)
-        if result_role in mistake.maps:
-            moved = sums.Sums(*(_scatter(part, indices(result_role)) for part in totals))
+        if result_role in maps:
+            moved = sums.Sums(*(_scatter(part, maps[result_role]) for part in totals))
             totals = moved._replace(peak=totals.peak, largest=totals.largest)
         addends = {name: array for name, array in question.addends().items() if name != mistake.without}
         if "residual" in addends and addends["residual"].shape != observed.shape:

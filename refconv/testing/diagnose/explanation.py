@@ -13,7 +13,7 @@ import numpy as np
 from refconv.dtypes import Array
 from refconv.testing.diagnose import diagnosis, shrinking
 from refconv.testing.diagnose.diagnosis import Evidence
-from refconv.testing.diagnose.subject import HUNG, WRONG, Outcome, Subject
+from refconv.testing.diagnose.subject import HUNG, RIGHT, SKIPPED, WRONG, Outcome, Subject
 from refconv.testing.generate.case import OPS, Case
 from refconv.testing.generate.family import Family
 from refconv.testing.generate.fast_paths import work
@@ -91,7 +91,8 @@ class Explainer:
         """The error to raise for the first failure."""
         # After some faults, such as a bad address on a GPU, every call raises. Shrinking would then mislead.
         can_shrink = first.error is None or (bool(passed) and not self.subject.run(passed[-1]).failed)
-        smallest = self.smallest(first) if can_shrink else first
+        earlier = self._earlier_cause(first, passed)
+        smallest = self.smallest(first) if can_shrink and not earlier else first
         if smallest.error is not None:
             which = "this case" if smallest is first else f"this case, a simpler form of {first.case}"
             code = "\n".join([self.subject.code(smallest.case), "", *self._numbers(smallest)]).rstrip()
@@ -99,19 +100,41 @@ class Explainer:
             return smallest.error
         op, hazard = first.case.op, first.case.hazard
         lines = [f"{op} failed in the hazard {hazard!r}, after {len(passed)} cases had passed."]
-        if first.kind == WRONG:
+        if earlier:
+            lines.append(
+                f"likely cause: stale state (it fails only after a call with the same shapes, {earlier!r})"
+            )
+        elif first.kind == WRONG:
             lines.append(
                 _cause(diagnosis.diagnose(self._reseeded(smallest), self._other_failures(first, later)))
             )
-            shapes = [(case.x_shape, case.w_shape) for case in (*passed[-1:], first.case, smallest.case)]
-            if self.family is not None and shapes == [shapes[0]] * 3:
-                lines.append(
-                    "It fails only on shapes that it has seen before: does it keep state between calls?"
-                )
         lines += ["", "The smallest failing case:", *self._case(smallest)]
         if smallest is not first:
             lines += ["", f"In the first failing case, {first.case}:", first.message]
         return AssertionError("\n".join(lines))
+
+    def _earlier_cause(self, first: Outcome, passed: Sequence[Case]) -> Case | None:
+        """An earlier case with the same shapes, if the failure needs it. New shapes start afresh."""
+        family, shapes = self.family, (first.case.x_shape, first.case.w_shape)
+        earlier = next((case for case in passed if (case.x_shape, case.w_shape) == shapes), None)
+        if family is None or earlier is None or first.kind != WRONG:
+            return None
+
+        def kind_when_grown(case: Case, steps: int) -> str:
+            problem, more = case._problem, steps * family.channel_multiple
+            groups = problem.groups + more * (problem.is_depthwise and family.groups is None)
+            outs = problem.group_out_channels + more * (groups == problem.groups)
+            grown = replace(
+                problem,
+                groups=groups,
+                in_channels=groups * problem.group_in_channels,
+                out_channels=groups * outs,
+            )
+            return self.subject.run(case._with_problem(grown)).kind if family.allows(grown) else SKIPPED
+
+        # Steps of 10 and 20 are unlikely to give shapes that the function has seen.
+        trials = (first.case, 10, RIGHT), (earlier, 20, RIGHT), (first.case, 20, WRONG)
+        return earlier if all(kind_when_grown(case, steps) == kind for case, steps, kind in trials) else None
 
     def _other_failures(self, first: Outcome, later: Sequence[Case]) -> list[Evidence]:
         cheap = [case for case in later if work(case._problem) <= _CHEAP_WORK]

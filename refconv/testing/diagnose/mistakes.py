@@ -8,8 +8,8 @@ so one description serves all three passes.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,12 +28,11 @@ IndexMap = Callable[[ConvProblem, Array], Array]
 """From the flat indices of an array, in its own shape, to those that are really used in their places."""
 
 
-@dataclass(frozen=True)
-class Mistake:
+class Mistake(NamedTuple):
     """How a computation departs from the definition."""
 
     geometry: Callable[[ConvProblem], ConvProblem] = lambda problem: problem
-    maps: dict[str, IndexMap] = field(default_factory=dict)
+    maps: Mapping[str, IndexMap] = {}
     operands: Callable[[Array], Array] = lambda operand: operand
     rounded_to: DType | None = None
     without: str = ""

@@ -41,6 +41,8 @@ _PATHS = (
     (5, 1, 1, "half", _GROUPINGS[::2]),
     (7, 1, 1, "half", _GROUPINGS[2:3]),
 )
+_COMMONEST = ((1, 1, 1, "none", "dense"), (3, 1, 1, "half", "dense"))
+"""On these paths any three sizes meet at all their levels."""
 
 
 class _Wish(NamedTuple):
@@ -60,6 +62,8 @@ def work(problem: ConvProblem) -> int:
 def _amounts(draw: Drawer, name: str, span: int, stride: int) -> tuple[int, int]:
     if name == "uneven":
         return draw.one_of(((0, 1), (1, 0), (2, 1), (0, span // 2 + 1), (span, 1)))
+    if name == "even":
+        return (max(span // 2, 1),) * 2
     same, half = max(span - stride, 0), (span - 1) // 2
     return {"none": (0, 0), "half": (half, half), "causal": (span - 1, 0)}.get(
         name, (same // 2, -(-same // 2))
@@ -145,7 +149,15 @@ def _problems(draw: Drawer, wishes: Sequence[_Wish], count: int | None = None) -
 
 def on_paths(draw: Drawer, count: int | None = None) -> list[ConvProblem]:
     """Each usual fast path, with every pair of sizes at every pair of levels, and with all sizes long."""
-    pairs = [(a, b, (a + b) % 3, (a + 2 * b + 1) % 3) for a, b in itertools.product(range(3), repeat=2)]
+
+    def levels_of(taps: int, stride: int, dilation: int, padding: str, grouping: str) -> list[Shape]:
+        if (taps, stride, dilation, padding, grouping) in _COMMONEST:
+            return [((c + k + out + 1) % 3, c, k, out) for c, k, out in itertools.product(range(3), repeat=3)]
+        turn = int(draw.rng.integers(3))
+        return [
+            (a, b, (a + b + turn) % 3, (a + 2 * b + 1) % 3) for a, b in itertools.product(range(3), repeat=2)
+        ]
+
     wishes = [
         _Wish(
             (taps,) * draw.rank,
@@ -156,7 +168,9 @@ def on_paths(draw: Drawer, count: int | None = None) -> list[ConvProblem]:
         )
         for taps, stride, dilation, padding, groupings in _PATHS
         for grouping in groupings
-        for levels in (*pairs, (0, 1, 1, 1), (0, 2, 2, 2))
+        for levels in dict.fromkeys(
+            [*levels_of(taps, stride, dilation, padding, grouping), (0, 1, 1, 1), (0, 2, 2, 2)]
+        )
     ]
     return _problems(draw, wishes, count)
 
@@ -171,7 +185,7 @@ def combinations(draw: Drawer) -> list[ConvProblem]:
         return tuple(itertools.islice(itertools.cycle(draw.rng.permutation(value).tolist()), draw.rank))
 
     taps, strides = (1, 3, 5, 7, (1, 2, 3, 4)), (1, 2, (1, 2, 3))
-    dilations, paddings = (1, 2, (1, 2, 3)), ("none", "half", "uneven")
+    dilations, paddings = (1, 2, (1, 2, 3)), ("none", "even", "uneven")
     levels = (*map(len, (taps, strides, dilations, paddings, _GROUPINGS)), 3, 3, 3, 3)
     wishes = [
         _Wish(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +104,7 @@ def _ones(op: str, problem: ConvProblem) -> tuple[Array, Array]:
     return np.ones(first), np.ones(problem.x_shape if op == "grad_weight" else problem.w_shape)
 
 
+@lru_cache(maxsize=8)  # Cases in a row, and a diagnosis, ask about the same problem.
 def _term_count(op: str, problem: ConvProblem) -> Array:
     """Channels and images only multiply the count, so one of each is enough to find it."""
     single = replace(problem, batch=1, in_channels=1, out_channels=1, groups=1)

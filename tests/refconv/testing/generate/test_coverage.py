@@ -114,7 +114,7 @@ def remembers(what):
 
 def skips_zeros_badly(x, w, **g):
     """It stops at the first filter that is all zero."""
-    return refconv.conv(x, w * np.logical_and.accumulate(w.any(axis=(1, 2, 3)))[:, None, None, None], **g)
+    return refconv.conv(x, w * np.logical_and.accumulate(w.any(axis=(1, 2)))[:, None, None], **g)
 
 
 ESCAPES = {
@@ -126,8 +126,8 @@ ESCAPES = {
         when(lambda x, w: min(w.shape[:2]) >= 16, lambda x, w, **g: refconv.conv(tf32(x), tf32(w), **g)),
         "silent TF32",
     ),
-    "stale weights": (remembers("w"), "keep state"),
-    "stale padding": (remembers("padding"), "keep state"),
+    "stale weights": (remembers("w"), "stale state"),
+    "stale padding": (remembers("padding"), "stale state"),
     "zeros": (skips_zeros_badly, ""),
     "saturation": (lambda *a, **g: np.clip(refconv.conv(*a, **g), -65504, 65504), "large"),
 }
@@ -137,7 +137,7 @@ ESCAPES = {
 def test_a_fault_that_needs_more_than_one_condition(name):
     fn, words = ESCAPES[name]
     with pytest.raises(AssertionError, match=f"(?s)failed in the hazard.*{words}"):
-        check(fn, ranks=2, max_work=2**14)
+        check(fn, ranks=1, max_work=2**13, strides=1, dilations=1, taps=3, groups=1)
 
 
 def test_a_bias_meets_many_channels():

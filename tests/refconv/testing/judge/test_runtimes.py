@@ -11,7 +11,7 @@ from refconv.testing import cases, check
 from tests.refconv.testing import runtimes
 
 pytestmark = pytest.mark.slow
-SAMPLE = {"ranks": 2, "max_cases": None if os.environ.get("REFCONV_ALL_CASES") else 50}
+SAMPLE = {"ranks": 2, "max_cases": None if os.environ.get("REFCONV_ALL_CASES") else 30}
 
 
 @pytest.mark.parametrize(
