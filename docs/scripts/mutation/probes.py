@@ -48,7 +48,7 @@ def probes(op: str, family: dict[str, Any]) -> Iterator[Case]:
                 x_shape=in_layout((batch, groups * ins, *size), layout == "channels_last"),
                 w_shape=in_layout((groups * outs, ins, *taps), layout == "channels_last"),
                 stride=stride,
-                padding=padding,  # type: ignore[arg-type]
+                padding=padding,
                 dilation=dilation,
                 groups=groups,
                 padding_mode=MODES[rng.integers(len(MODES))] if has_features else "zeros",

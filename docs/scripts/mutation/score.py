@@ -28,7 +28,8 @@ _FIRST_CASES, _PROBES = 27, 40
 _SHORT_SECONDS, _LONG_SECONDS = 4, 300
 """The CPU time after which a small case, and any case, counts as a hang."""
 _COSTLY = ("sliding_window.cu", "toeplitz.cu", "implicit_gemm.cu")
-"""These have many variants to compile, and sit out every other round."""
+_COSTLY_ROUNDS = 6
+"""Those files have many variants to compile, and take part in only so many rounds."""
 _ENDINGS = {0: "", 3: "does not compile", 4: "wrong result", 5: "kernel error", -signal.SIGPROF: "hang"}
 
 Trials = Sequence[tuple[Callable[..., Any], Case]]
@@ -130,5 +131,5 @@ def chosen(rounds: int, seed: int) -> Iterator[tuple[str, mutants.Mutant]]:
     """One mutant of each file in each round."""
     queues = {path: iter(mutants.shuffled(source_of(path), f"{seed} {path}")) for path in TARGETS}
     for number, (path, queue) in itertools.product(range(rounds), queues.items()):
-        if not (number % 2 and path.endswith(_COSTLY)):
+        if number < _COSTLY_ROUNDS or not path.endswith(_COSTLY):
             yield from ((path, mutant) for mutant in itertools.islice(queue, 1))

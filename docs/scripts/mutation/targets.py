@@ -21,7 +21,7 @@ def _stages() -> Iterator[tuple[str, list[Check]]]:
     for ladder in LADDERS.values():
         is_dense = ladder.groups == 1
         taps = ladder.w_shape[1:-1] if is_dense else ladder.w_shape[2:]
-        family = {
+        family: dict[str, Any] = {
             "ranks": len(taps),
             "taps": taps[0],
             "strides": 1,
@@ -61,3 +61,8 @@ TARGETS = dict(
     ]
 )
 """By their paths in ``kernels_cu``."""
+# The depthwise algorithms have this file rewrite the frame of dx that a padding mode reads.
+_FRAME = {"ranks": 2, "taps": 3, "include": "padding_modes", **_DEPTHWISE}
+TARGETS["algorithms/direct/direct.cu"].append(
+    Check(partial(kernels_cu.conv_grad_input, algorithm="sliding_window"), "grad_input", _FRAME)
+)

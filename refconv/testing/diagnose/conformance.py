@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import numbers
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -233,7 +232,9 @@ def _requires_out(fn: Callable[..., Any]) -> bool:
 
 @contextlib.contextmanager
 def _calling(caller: Caller, isolate: Any, timeout: Any) -> Iterator[Callable[[Case], tuple[Array, str]]]:
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 < float(timeout) <= 10**6):
+    if timeout is not None and not (
+        isinstance(timeout, (int, float, np.floating, np.integer)) and 0 < float(timeout) <= 10**6
+    ):
         raise ValueError(f"timeout is {timeout!r}; expected seconds, above 0 and at most a million")
     if not isinstance(isolate, str) and not arguments.flag("isolate", isolate):
         if timeout is not None:
@@ -243,7 +244,7 @@ def _calling(caller: Caller, isolate: Any, timeout: Any) -> Iterator[Callable[[C
         yield caller
         return
     method = arguments.choice("isolate", isolate, ("fork", "spawn")) if isinstance(isolate, str) else "fork"
-    with contextlib.closing(isolation.Child(caller, method, timeout)) as child:
+    with contextlib.closing(isolation.Child(caller, method, timeout and float(timeout))) as child:
         child.start()  # A process that cannot start is no fault of a case.
         yield child
 
@@ -259,6 +260,7 @@ def _fix_missing_keywords(fn: Callable[..., Any], given: dict[str, Any]) -> tupl
             given[_LIMITS[name]] = 0 if name == "padding" else 1
     if given["op"] == "quantized" and given["quantization"] is None:
         usual = quantized_data.USUAL if takes_any else ["per_channel"]
-        given["quantization"] = [name for name in quantized_data.FEATURES if name in named or name in usual]
-        missing += [name for name in quantized_data.FEATURES if name not in given["quantization"]]
+        taken = [name for name in quantized_data.FEATURES if name in named or name in usual]
+        missing += [name for name in quantized_data.FEATURES if name not in taken]
+        given["quantization"] = taken
     return tuple(missing)

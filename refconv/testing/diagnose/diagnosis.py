@@ -94,7 +94,7 @@ class Evidence:
             operands.append(np.append(operand, 0)[maps[role]] if role in maps else operand)
         if mistake.conjugates and question.op.startswith("grad"):
             operands[1] = operands[1].conj()
-        totals = sums.of_every_element(call.op, problem, *operands, self.arithmetic.loss)
+        totals = sums.of_every_element(call.op, problem, operands[0], operands[1], self.arithmetic.loss)
         if result_role in maps:
             moved = sums.Sums(*(_scatter(part, maps[result_role]) for part in totals))
             totals = moved._replace(peak=totals.peak, largest=totals.largest)

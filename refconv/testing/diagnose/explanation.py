@@ -24,8 +24,8 @@ _CHEAP_WORK = 2**20
 """The multiply-adds of a case that may be run many times over."""
 _HANGS = 3
 """Each costs a whole timeout, so shrinking stops after this many."""
-_SEARCHES = 6
-"""How many of a long list's wrong results are shrunk in search of further causes."""
+_MISSES = 10
+"""The search for causes in a long list of failures ends after this many that have none."""
 _PRINTED_ELEMENTS = 40
 _UNKNOWN = "No mistake that is known here reproduces the output."
 
@@ -48,8 +48,8 @@ class Explainer:
     family: Family | None
     """None if the function takes only the listed problems."""
 
-    def smallest(self, first: Outcome) -> Outcome:
-        """The simplest case that fails in the same way."""
+    def smallest(self, first: Outcome, cause: diagnosis.Cause | None = None) -> Outcome:
+        """The simplest case that fails in the same way, and for the same cause if one is given."""
         failed, hangs = {first.case: first}, itertools.count(1)
         gave_up = False
 
@@ -60,15 +60,17 @@ class Explainer:
             outcome = self.subject.run(case)
             gave_up = outcome.kind == HUNG and next(hangs) >= _HANGS
             failed[case] = outcome
-            return outcome.kind == first.kind
+            return outcome.kind == first.kind and (
+                cause is None or cause.explains(*self._evidence([outcome]))
+            )
 
         return failed[shrinking.shrink(first.case, self.family, fails)]
 
     def _evidence(self, outcomes: Sequence[Outcome]) -> list[Evidence]:
         return [Evidence(item.case, item.output, self.subject.declared) for item in outcomes]
 
-    def _reseeded(self, smallest: Outcome) -> list[Evidence]:
-        seeds = range(_RESEEDS if _work(smallest) <= _CHEAP_WORK else 1)
+    def _reseeded(self, smallest: Outcome, count: int = _RESEEDS) -> list[Evidence]:
+        seeds = range(count if _work(smallest) <= _CHEAP_WORK else 1)
         again = self.subject.with_outputs(replace(smallest.case, seed=seed) for seed in seeds)
         return self._evidence([smallest, *again])
 
@@ -160,27 +162,28 @@ class Explainer:
         return AssertionError("\n".join(lines))
 
     def _by_cause(self, pending: list[Outcome]) -> list[tuple[str, Outcome, list[Outcome]]]:
-        """Diagnose one failure, set aside all that its cause explains, and go on with another hazard."""
-        groups, searched = [], {}
-        for _ in range(_SEARCHES):
-            pick = next((item for item in pending if item.case.hazard not in searched), None)
-            if pick is None:
-                break
-            smallest = self.smallest(pick)
-            causes = diagnosis.diagnose(self._reseeded(smallest), self._evidence([pick]))
+        """Diagnose one failure, set aside all that its cause explains, and go on with another.
+
+        They are diagnosed before they are shrunk, since shrinking may lead from one fault to another.
+        """
+        groups, misses = [], 0
+        shuffled = (pending[index] for index in np.random.default_rng(0).permutation(len(pending)))
+        for pick in sorted(shuffled, key=lambda item: _work(item) > _CHEAP_WORK):
+            if misses >= _MISSES or not any(item is pick for item in pending):
+                continue
+            causes = diagnosis.diagnose(self._reseeded(pick, 1), self._evidence([pick]))
             if not causes:
-                searched[pick.case.hazard] = pick.case, smallest
+                misses += 1 if _work(pick) <= _CHEAP_WORK else _MISSES // 2
                 continue
             explained = [
-                {item.case for item in pending if cause.explains(self._evidence([item])[0])}
-                for cause in causes
+                {item.case for item in pending if cause.explains(*self._evidence([item]))} for cause in causes
             ]
             cause, cases = max(zip(causes, explained), key=lambda pair: len(pair[1]))
-            groups.append((_cause([cause]), smallest, [item for item in pending if item.case in cases]))
+            same = [item for item in pending if item.case in cases]
+            groups.append((_cause([cause]), self.smallest(same[0], cause), same))
             pending = [item for item in pending if item.case not in cases]
         if pending:
-            shown = dict(searched.values()).get(pending[0].case, pending[0])
-            groups.append((f"{WRONG}. {_UNKNOWN}", shown, pending))
+            groups.append((f"{WRONG}. {_UNKNOWN}", self.smallest(pending[0]), pending))
         return groups
 
 

@@ -200,9 +200,9 @@ def _rounding() -> Iterator[Hypothesis]:
         )
     detail = "they are rounded to bfloat16. If that is meant, declare precision='bfloat16'"
     yield _hypothesis("16-bit operands", detail, operands=low_precision.to_bfloat16)
-    for dtype in ("int8", "uint8"):
+    for name in ("int8", "uint8"):
         yield _hypothesis(
-            "wrong signedness", f"the operands are read as {dtype}", operands=partial(_read_as, dtype)
+            "wrong signedness", f"the operands are read as {name}", operands=partial(_read_as, name)
         )
     for dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
         yield _hypothesis("16-bit result", f"if that is meant, declare dtype='{dtype}'", rounded_to=dtype)

@@ -113,7 +113,7 @@ def _granted(draw: Drawer, wish: _Wish) -> ConvProblem:
     ):
         amounts = draw.one_of(allowed)
     batch, groups, ins, outs, *out = (
-        list(sizes[: draw.rng.integers(len(sizes)) + 1]) for sizes in wish.sizes
+        list(sizes[: int(draw.rng.integers(len(sizes))) + 1]) for sizes in wish.sizes
     )
     if family.multipliers is not None:
         groups, ins, outs = max(groups, ins, key=max), [1], [draw.one_of(family.multipliers)]
@@ -189,9 +189,9 @@ def combinations(draw: Drawer) -> list[ConvProblem]:
     levels = (*map(len, (taps, strides, dilations, paddings, _GROUPINGS)), 3, 3, 3, 3)
     wishes = [
         _Wish(
-            shape(taps[t]),  # type: ignore[arg-type]
-            shape(strides[s]),  # type: ignore[arg-type]
-            shape(dilations[d]),  # type: ignore[arg-type]
+            shape(taps[t]),
+            shape(strides[s]),
+            shape(dilations[d]),
             paddings[p],
             _sizes(draw.rank, _GROUPINGS[g], *sizes),
         )

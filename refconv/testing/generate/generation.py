@@ -33,7 +33,11 @@ DEFAULT_WORK = 2**25
 _WORK_FOR_EACH_CASE = 2**13
 """Whoever asks for few cases wants a quick check, so ``max_cases`` lowers that limit."""
 _QUANTIZED_DTYPES = ("int8", "uint8", ("uint8", "int8"))
-_FAMILY = ("taps", "strides", "dilations", "paddings", "groups", "multipliers")
+_UNLIMITED: dict[str, Any] = dict.fromkeys(
+    ("taps", "strides", "dilations", "paddings", "groups", "multipliers")
+)
+_UNLIMITED |= {"symmetric_padding": False, "channel_multiple": 1}
+"""The keywords that limit a family, with their defaults."""
 _FOR_ANY_SHAPE = ("strided_views", "bias", "non_finite", "wide_range")
 
 
@@ -85,10 +89,7 @@ def select(given: Mapping[str, Any]) -> tuple[Family | None, list[Case]]:
     )
     shared, pairs = _shared_fields(op, given), _dtype_pairs(op, given["dtypes"])
     if given["problems"] is None:
-        family = Family.declare(
-            *(given[name] for name in ("ranks", "layout", *_FAMILY[:4], "symmetric_padding", *_FAMILY[4:])),
-            given["channel_multiple"],
-        )
+        family = Family.declare(**{name: given[name] for name in ("ranks", "layout", *_UNLIMITED)})
         recipes = _from_family(op, family, given["weight_layout"], included, seed, limit, max_work)
     else:
         family, recipes = None, _from_problems(op, given, included, seed)
@@ -200,9 +201,8 @@ def _from_family(
 
 
 def _from_problems(op: str, given: Mapping[str, Any], included: Sequence[str], seed: int) -> Iterator[Fields]:
-    unused = {**dict.fromkeys((*_FAMILY, "max_work")), "symmetric_padding": False, "channel_multiple": 1}
-    for name, default in unused.items():
-        if not np.array_equal(given[name], default):  # type: ignore[arg-type]
+    for name, default in _UNLIMITED.items():
+        if not np.array_equal(given[name], default):
             raise ValueError(f"{name} is {given[name]!r}, but problems sets the shapes: give one of the two")
     if given["include"] != "all" and (others := [name for name in included if name not in _FOR_ANY_SHAPE]):
         raise ValueError(f"include has {others[0]!r}, which needs other shapes than those in problems")

@@ -25,7 +25,7 @@ _WIDE_UNITS = 2**15
 """Roundings of the largest values. The worst known transform, cuDNN's Winograd for 5x5, takes 11,000."""
 _TILE_UNITS, _EXACT_TILE_UNITS = 8, 2
 """The same for tiles that are stored in 16 bits, and for those that hold nearly all their values exactly."""
-_WINOGRAD_GROWTH = 4
+_WINOGRAD_GROWTH = 3
 """How much each axis of Winograd F(4, 3) multiplies that."""
 
 

@@ -128,7 +128,7 @@ def _initialiser(prefix: str, stored: _Stored) -> str:
     shapes = case.x_shape, case.w_shape, in_layout(other, case.layout == "channels_last")
     extra = np.broadcast_to(case.output_padding, problem.rank).tolist()
     *zero_points, low, high = export.integer_parameters(case).tolist() if is_quantized else [0] * 5
-    rows = [
+    rows: list[list[Any]] = [
         [f'"{name or ""}"' for name in names],
         [problem.rank, case.groups, *shapes, case.stride, case.dilation, extra, case.padding],
         [prefix + name if name in arrays else "NULL" for name in _POINTERS],

@@ -71,7 +71,7 @@ def test_warnings():
     with pytest.warns(WeakCheckWarning, match="operands are float16, but the result is float32"):
         check(wide, dtypes="float16", **FEW)
     with pytest.warns(WeakCheckWarning, match="more bits"):
-        check(wide, dtype="bfloat16", **FEW)
+        check(wide, dtype="bfloat16", max_work=200, **FEW)
     with warnings.catch_warnings(action="error"):
         check(wide, dtypes="float16", dtype="float32", **FEW)
         check(lambda x, w: refconv.conv(x, w, dtype="bfloat16").astype("f4"), dtype="bfloat16", **FEW)
