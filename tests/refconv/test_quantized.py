@@ -10,6 +10,7 @@ import pytest
 from refconv import quantized_conv
 from refconv.quantized import ROUNDINGS
 from refconv.testing import assert_quantized_conv, cases, check
+from tests.libraries import slow
 
 FEW = {"ranks": 2, "max_cases": 60}
 X, W = np.int8([[1, 2, 3]]), np.int8([[[1]], [[2]]])
@@ -104,7 +105,7 @@ def test_the_assert_is_exact_and_names_another_rounding():
         assert_quantized_conv(y[0], X, W, scale=0.5)
 
 
-@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("rounding", ["double", slow("single"), slow("nearest_even")])
 def test_the_reference_passes(rounding):
     assert (
         check(
@@ -155,7 +156,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("cause", FAULTS)
+@pytest.mark.parametrize("cause", [slow(name) if at > 1 else name for at, name in enumerate(FAULTS)])
 def test_a_fault_is_named(cause):
     with pytest.raises(AssertionError, match=f"(likely cause|or): {cause}"):
         check(FAULTS[cause], "quantized", **FEW)

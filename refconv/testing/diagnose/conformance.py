@@ -88,6 +88,7 @@ def check(
     quantization: str | Sequence[str] | None = None,
     rounding: str = "nearest_even",
     include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
     max_cases: int | None = None,
     max_work: int | None = None,
     to_device: Callable[[Array], Any] | None = None,
@@ -134,6 +135,7 @@ def check(
         rounding: A quantised kernel's. It is passed on only if ``fn`` names such a parameter.
         include: ``"all"``, or any of ``"negative_padding"``, ``"padding_modes"``, ``"strided_views"``,
             ``"bias"``, ``"empty_batch"``, ``"non_finite"``, ``"large_outputs"`` and ``"wide_range"``.
+        exclude: Hazards to leave out, by the names in the report.
         max_cases: Run only this many, spread over the hazards. With few cases, the large ones are smaller.
         max_work: The most multiply-adds in one case, for a slow function.
         to_device: Converts each NumPy operand, such as ``cupy.asarray`` or ``torch.from_numpy``.

@@ -116,14 +116,14 @@ class Explainer:
         return AssertionError("\n".join(lines))
 
     def _earlier_cause(self, first: Outcome, passed: Sequence[Case]) -> Case | None:
-        """An earlier case with the same shapes, if the failure needs it. New shapes start afresh."""
+        """An earlier case with the same shapes, if the failure needs it."""
         family, shapes = self.family, (first.case.x_shape, first.case.w_shape)
         earlier = next((case for case in passed if (case.x_shape, case.w_shape) == shapes), None)
         if family is None or earlier is None or first.kind != WRONG:
             return None
 
-        def kind_when_grown(case: Case, steps: int) -> str:
-            problem, more = case._problem, steps * family.channel_multiple
+        def kind_when_grown(case: Case) -> str:
+            problem, more = case._problem, 48 * family.channel_multiple
             groups = problem.groups + more * (problem.is_depthwise and family.groups is None)
             outs = problem.group_out_channels + more * (groups == problem.groups)
             grown = replace(
@@ -134,9 +134,8 @@ class Explainer:
             )
             return self.subject.run(case._with_problem(grown)).kind if family.allows(grown) else SKIPPED
 
-        # Steps of 10 and 20 are unlikely to give shapes that the function has seen.
-        trials = (first.case, 10, RIGHT), (earlier, 20, RIGHT), (first.case, 20, WRONG)
-        return earlier if all(kind_when_grown(case, steps) == kind for case, steps, kind in trials) else None
+        # On new shapes and in the other order, stale state makes the other of the two fail.
+        return earlier if kind_when_grown(first.case) == RIGHT and kind_when_grown(earlier) == WRONG else None
 
     def _other_failures(self, first: Outcome, later: Sequence[Case]) -> list[Evidence]:
         cheap = [case for case in later if work(case._problem) <= _CHEAP_WORK]

@@ -15,18 +15,19 @@ from refconv.testing.judge import sampling
 from refconv.testing.judge.comparison import Question
 
 _TF32_DROPPED_BITS = 13
+TF32_WAYS = ("rounded", "rounded, with ties away from zero,", "truncated")
 _ELEMENTS = 16
 _CHUNKS = (1, 2, 4, 8, 16, 32, None)
 _LONGEST_SUM = 2048
 
 
-def to_tf32(values: Array, truncate: bool = False) -> Array:
+def to_tf32(values: Array, how: str) -> Array:
     """float32 values with 11 significant bits. Other dtypes are not affected by TF32."""
     if values.dtype != dtypes.FLOAT32:
         return values
     bits = np.ascontiguousarray(values).view(np.uint32)
-    if not truncate:  # To nearest, and ties to even.
-        bits = bits + ((1 << _TF32_DROPPED_BITS - 1) - 1 + (bits >> _TF32_DROPPED_BITS & 1))
+    half, is_odd = 1 << _TF32_DROPPED_BITS - 1, bits >> _TF32_DROPPED_BITS & 1
+    bits = bits + (half - 1 + is_odd, half, 0)[TF32_WAYS.index(how)]
     return (bits >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS).view(np.float32)
 
 
@@ -86,5 +87,6 @@ def sums_repeat(outputs: Sequence[tuple[Question, Array]], dtype: DType) -> bool
         ):
             if terms.a.size > _LONGEST_SUM:
                 return False
-            ways = [way for way in ways if way.total(terms, dtype) == observed[*point]]
+            with np.errstate(invalid="ignore"):  # Large values overflow in float16.
+                ways = [way for way in ways if way.total(terms, dtype) == observed[*point]]
     return bool(ways)

@@ -193,11 +193,9 @@ def _read_as(dtype: str, operand: Array) -> Array:
 
 
 def _rounding() -> Iterator[Hypothesis]:
-    for how in ("rounded", "truncated"):
+    for how in low_precision.TF32_WAYS:
         detail = f"the operands are {how} to 11 bits. If that is meant, declare precision='tf32'"
-        yield _hypothesis(
-            "silent TF32", detail, operands=partial(low_precision.to_tf32, truncate=how == "truncated")
-        )
+        yield _hypothesis("silent TF32", detail, operands=partial(low_precision.to_tf32, how=how))
     detail = "they are rounded to bfloat16. If that is meant, declare precision='bfloat16'"
     yield _hypothesis("16-bit operands", detail, operands=low_precision.to_bfloat16)
     for name in ("int8", "uint8"):

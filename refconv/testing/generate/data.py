@@ -26,7 +26,7 @@ _SHORT_SUM = 200
 
 def _gain(dtype: DType) -> float:
     """Of an operand with large values. Except in float16, they lie beyond float16, and sums beyond int32."""
-    return 2.0**5 if dtype == dtypes.FLOAT16 else 2.0**20
+    return 2.0**4 if dtype == dtypes.FLOAT16 else 2.0**20
 
 
 def _real_values(rng: np.random.Generator, kind: str, shape: Shape, dtype: DType, terms: int) -> Array:

@@ -64,6 +64,7 @@ def cases(
     quantization: str | Sequence[str] | None = None,
     rounding: str = "nearest_even",
     include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
     max_cases: int | None = None,
     max_work: int | None = None,
 ) -> list[Case]:
@@ -80,6 +81,7 @@ def cases(
 def select(given: Mapping[str, Any]) -> tuple[Family | None, list[Case]]:
     """From the arguments of :func:`cases` by name. Listed problems have no family."""
     op, included = arguments.choice("op", given["op"], OPS), names("include", given["include"], FEATURES)
+    excluded = names("exclude", given["exclude"], list(hazards.ALWAYS))
     seed = arguments.integers("seed", given["seed"])
     if not isinstance(seed, int) or seed < 0:
         raise ValueError(f"seed is {seed}; expected one integer, 0 or more")
@@ -90,7 +92,8 @@ def select(given: Mapping[str, Any]) -> tuple[Family | None, list[Case]]:
     shared, pairs = _shared_fields(op, given), _dtype_pairs(op, given["dtypes"])
     if given["problems"] is None:
         family = Family.declare(**{name: given[name] for name in ("ranks", "layout", *_UNLIMITED)})
-        recipes = _from_family(op, family, given["weight_layout"], included, seed, limit, max_work)
+        wanted = [name for name in (*hazards.ALWAYS, *included) if name not in excluded]
+        recipes = _from_family(op, family, given["weight_layout"], wanted, seed, limit, max_work)
     else:
         family, recipes = None, _from_problems(op, given, included, seed)
     everything = [
@@ -186,7 +189,7 @@ def _from_family(
     budget = max_work or min(DEFAULT_WORK, _WORK_FOR_EACH_CASE * limit if limit else DEFAULT_WORK)
     most = limit and -(-limit // len(family.ranks))
     for (name, hazard), rank in itertools.product((hazards.ALWAYS | hazards.OPT_IN).items(), family.ranks):
-        if name not in hazards.ALWAYS and name not in included:
+        if name not in included:
             continue
         rng = np.random.default_rng([seed, rank, zlib.crc32(name.encode())])
         drawn = dict.fromkeys(hazard.problems(Drawer(family, op, rank, rng, budget, most)))

@@ -13,7 +13,7 @@ from refconv.activations import ACTIVATIONS
 from refconv.arguments import LAYOUTS
 from refconv.quantized import OPERAND_DTYPES, ROUNDINGS
 from refconv.testing import Case, cases
-from refconv.testing.generate import quantization
+from refconv.testing.generate import hazards, quantization
 from refconv.testing.generate.case import OPS
 from refconv.testing.judge import bounds, near_miss
 from refconv.testing.vectors import export, header, manifest, verify
@@ -89,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quantization", nargs="*", choices=quantization.FEATURES, metavar="NAME", help=text)
     add("--rounding", choices=list(ROUNDINGS), help="a quantized kernel's (default: nearest_even)")
     names("--include", export.FEATURES, "none")
+    names("--exclude", list(hazards.ALWAYS), "none")
     add("--precision", choices=bounds.PRECISIONS, help="the kernel's arithmetic (default: full)")
     add("--accumulate", choices=floats, help="the kernel's accumulator (default: float32 or wider)")
     add("--unfused", dest="fused", action="store_false", help="each step of the epilogue is rounded")

@@ -120,11 +120,12 @@ def test_a_hang_is_a_failure():
     assert not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize("isolate", [True, "spawn"])
+@pytest.mark.parametrize("isolate", [True, pytest.param("spawn", marks=pytest.mark.slow)])
 def test_isolation_changes_no_verdict(isolate):
     assert check(refconv.conv, isolate=isolate, timeout=60, **FEW) == check(refconv.conv, **FEW)
 
 
+@pytest.mark.slow
 def test_keep_going_lists_every_failure_by_cause():
     def fn(x, w, groups, dilation, **geometry):
         if groups > 1:

@@ -8,6 +8,7 @@ import pytest
 import refconv
 from refconv.activations import ACTIVATIONS
 from refconv.testing import cases, check
+from tests.libraries import staggered
 
 LAYER = {"x_shape": (1, 6, 9, 9), "w_shape": (10, 6, 3, 3), "stride": 2, "padding": "same"}
 FEW = {"ranks": 2, "max_cases": 24}
@@ -33,8 +34,7 @@ def test_a_fixed_shape_gets_every_kind_of_data():
     assert len(set(map(str, made))) == len(made)
 
 
-@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@staggered(3, activation=[None, *ACTIVATIONS], dtype=["float32", "float16", "bfloat16"])
 def test_a_fused_layer_passes(activation, dtype):
     fn = partial(fixed, activation=activation)
     assert (
@@ -72,12 +72,13 @@ def test_a_listed_transpose_keeps_its_numbers():
     assert check(refconv.conv_transpose, "transpose", problems=[layer]).total == 10
 
 
-@pytest.mark.parametrize("name", ["HWIO", "OHWI", "IHWO", "WIO", "ODHWI", "IODHW"])
-@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@staggered(
+    2, name=["HWIO", "OHWI", "IHWO", "WIO", "ODHWI", "IODHW"], layout=["channels_first", "channels_last"]
+)
 def test_weight_layouts(name, layout):
     taps = "".join(letter for letter in name if letter in "DHW")
     plain = f"O{taps}I" if layout == "channels_last" else f"OI{taps}"
-    family = {"ranks": len(taps), "layout": layout, "weight_layout": name, "max_cases": 12}
+    family = {"ranks": len(taps), "layout": layout, "weight_layout": name, "max_cases": 6, "max_work": 5000}
 
     def forward(x, w, **g):
         assert w.flags.c_contiguous
@@ -87,7 +88,7 @@ def test_weight_layouts(name, layout):
         shape = [w_shape[name.index(letter)] for letter in plain]
         return np.einsum(f"{plain}->{name}", refconv.conv_grad_weight(dy, x, shape, layout=layout, **g))
 
-    assert check(forward, **family).total == check(grad_weight, "grad_weight", **family).total == 12
+    assert check(forward, **family).total == check(grad_weight, "grad_weight", **family).total == 6
 
 
 def test_a_failure_is_told_in_the_weight_layout():

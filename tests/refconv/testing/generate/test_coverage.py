@@ -69,7 +69,7 @@ CONDITIONS = {
     "a second tile of K and of pixels": lambda p: (
         p.out_channels > 128 and p.batch * np.prod(p.out_size) > 128
     ),
-    "a dilated halo": lambda p: p.span == (5, 5) and p.taps == (3, 3) and min(p.out_size) > 16,
+    "a dilated halo": lambda p: p.span == (5, 5) and p.taps == (3, 3) and min(p.out_size) > 32,
     "aligned 3x3 with a tail of pixels": lambda p: (
         plain(p, 3)
         and p.in_channels % 32 == p.out_channels % 32 == 0
@@ -133,6 +133,7 @@ ESCAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESCAPES)
 def test_a_fault_that_needs_more_than_one_condition(name):
     fn, words = ESCAPES[name]
@@ -140,6 +141,7 @@ def test_a_fault_that_needs_more_than_one_condition(name):
         check(fn, ranks=1, max_work=2**13, strides=1, dilations=1, taps=3, groups=1)
 
 
+@pytest.mark.slow
 def test_a_bias_meets_many_channels():
     def fn(x, w, bias=None, **g):
         return refconv.conv(x, w, bias if bias is None else bias[np.arange(len(w)) % 16], **g)
@@ -153,6 +155,15 @@ def test_work_is_capped_and_the_large_hazards_remain(family):
     made = cases(ranks=2, max_work=200_000, **family)
     assert max(work(case._problem) for case in made) <= 200_000
     assert sum(case.hazard in ("fast_paths", "real_layers", "combinations") for case in made) > 300
+
+
+def test_hazards_can_be_left_out():
+    made = cases(ranks=1, exclude=["fast_paths", "combinations", "plain"])
+    assert {case.hazard for case in default_cases()} - {case.hazard for case in made} == {
+        "fast_paths",
+        "combinations",
+        "plain",
+    }
 
 
 def test_few_cases_are_cheap_and_still_have_wide_layers():

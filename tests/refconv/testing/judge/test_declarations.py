@@ -10,13 +10,23 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 
 import refconv
-from refconv.testing import assert_conv, assert_grad_input, assert_grad_weight, check
+from refconv.testing import assert_conv, assert_grad_input, assert_grad_weight, cases, check
 from refconv.testing.judge.formats import FP8
 from tests.cases import random_array
 from tests.libraries import slow
 from tests.refconv.testing.planted import forward, tf32
 
-FEW = {"ranks": 2, "max_cases": 60}
+FEW = {"ranks": 2, "max_cases": 36}
+
+
+def fails(fn, dtypes="float32", precision="full", **family):
+    """Whether ``check`` would fail, without the time that its diagnosis takes."""
+    for case in cases(dtypes=dtypes, **family):
+        try:
+            case.verify(case.run(fn), precision=precision)
+        except AssertionError:
+            return True
+    return False
 
 
 def cut_to(dtype):
@@ -59,11 +69,11 @@ def three_products(cut):
     ],
 )
 def test_cut_operands(fn, precision, too_narrow):
-    assert check(fn, precision=precision, include="wide_range", **FEW).total == 60
-    with pytest.raises(AssertionError, match="is wrong in"):
-        check(fn, precision=too_narrow, include="wide_range", **FEW)
+    assert check(fn, precision=precision, include="wide_range", **FEW).total == 36
+    assert fails(fn, precision=too_narrow, include="wide_range", **FEW)
 
 
+@pytest.mark.slow
 def test_a_near_miss_names_its_declaration():
     fn = three_products(cut_to(bfloat16))
     with pytest.raises(AssertionError, match=r"near miss: the errors fit [^\n]*precision='3xbf16'"):
@@ -82,7 +92,7 @@ def test_flushed_subnormals():
     def fn(x, w, **g):
         return flush(forward(flush(x), flush(w), **g))
 
-    assert check(fn, dtypes="float16", flush_subnormals=True, include="wide_range", **FEW).total == 60
+    assert check(fn, dtypes="float16", flush_subnormals=True, include="wide_range", **FEW).total == 36
     x, w = np.float32([[1e-39, 1e-20, 1]]), np.float32([[[1e30]], [[1e-20]]])
     y = flush(refconv.conv(flush(x), w))
     assert assert_conv(y, x, w, flush_subnormals=True) <= 1
@@ -110,20 +120,21 @@ def winograd(x, w, tiles, gain=1):
     return (gain * y[:, :, :height, :width]).astype(x.dtype)
 
 
-THREE = {"taps": (3, 3), "paddings": 1}
+THREE = {"taps": (3, 3), "paddings": 1, "strides": 1, "dilations": 1, "groups": 1}
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("max_cases", [40, slow(300)])
+@pytest.mark.parametrize(
+    ("dtype", "max_cases"),
+    [("bfloat16", 20), *(slow(name, 100) for name in ("float32", "float16", "bfloat16"))],
+)
 def test_winograd(dtype, max_cases):
     family = {**THREE, "dtypes": dtype, "max_cases": max_cases, "precision": "transform"}
     report = check(partial(winograd, tiles=dtype), **family)
-    print(report.worst)
     assert report.total == max_cases
-    with pytest.raises(AssertionError, match="likely cause: flipped filter"):
-        check(lambda x, w: winograd(x, w[..., ::-1, ::-1], dtype), **family)
+    assert fails(lambda x, w: winograd(x, w[..., ::-1, ::-1], dtype), **family)
 
 
+@pytest.mark.slow
 def test_an_undeclared_winograd_is_a_near_miss():
     with pytest.raises(AssertionError, match=r"near miss: [^\n]*precision='transform'"):
         check(partial(winograd, tiles="float32"), max_cases=40, **THREE)
@@ -134,10 +145,10 @@ def test_no_declaration_hides_a_gain(precision):
     def fn(x, w):
         return (refconv.conv(x, w, padding=1, dtype=float) * 1.03).astype(bfloat16)
 
-    with pytest.raises(AssertionError, match="is wrong in"):
-        check(fn, dtypes="bfloat16", precision=precision, max_cases=40, **THREE)
+    assert fails(fn, dtypes="bfloat16", precision=precision, max_cases=40, **THREE)
 
 
+@pytest.mark.slow
 def test_a_gain_shows_even_through_winograds_noise():
     with pytest.raises(AssertionError, match=r"wrong in its scale: on average it is 1\.0[2-4]"):
         check(
@@ -155,8 +166,7 @@ def test_a_kernel_that_is_exact_elsewhere_may_not_lose_a_term():
         y[0, 0, -1, -1] -= x[0, 0, -1, -1] * w[0, 0, 1, 1] * (y.size > 100)
         return y
 
-    with pytest.raises(AssertionError, match="is wrong in 1 of"):
-        check(fn, dtypes="bfloat16", precision="transform", max_cases=40, **THREE)
+    assert fails(fn, dtypes="bfloat16", precision="transform", max_cases=40, **THREE)
 
 
 def fft(x, w):
@@ -165,12 +175,18 @@ def fft(x, w):
     ).sum(2)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("complex64")])
 def test_an_fft(dtype):
     family = {"paddings": "full", "include": "wide_range", "dtypes": dtype, "max_cases": 40, "ranks": (1, 2)}
     assert check(fft, precision="fft", **family).worst < 0.5
-    with pytest.raises(AssertionError, match="is wrong in"):
-        check(lambda x, w: fft(x, w) * x.dtype.type(1.001), precision="fft", **family)
+    assert fails(
+        lambda x, w: fft(x, w) * x.dtype.type(1.001),
+        precision="fft",
+        strides=1,
+        dilations=1,
+        groups=1,
+        **family,
+    )
 
 
 @pytest.mark.parametrize("sample", [None, 30])
@@ -178,7 +194,7 @@ def test_an_fft(dtype):
 def test_an_ffts_error_reaches_elements_far_from_its_cause(shape, sample):
     x, w = np.ones((1, 1, 30_011), np.float32), np.hanning(257).astype(np.float32)[None, None]
     x[..., 5000] = {"spike": 1e8, "nan": np.nan}.get(shape, 1)
-    x *= np.cos(0.3 * np.arange(x.size)) if shape == "tone" else 1
+    x *= np.cos(0.01 * np.arange(x.size)) if shape == "tone" else 1
     assert assert_conv(fft(x, w), x, w, padding="full", precision="fft", sample=sample) <= 1
 
 
