@@ -160,12 +160,13 @@ def diagnose(small: Sequence[Evidence], others: Sequence[Evidence]) -> list[Caus
     """
     everything, first = [*small, *others], small[0]
     unchanged = partial(Evidence.follows_from, mistake=Mistake())
-    if first.output.shape != first.case._result_shape and all(map(unchanged, everything)):
+    values_fit = all(map(unchanged, everything))
+    if values_fit and first.output.shape != first.case._result_shape:
         return [
             Cause("wrong output size", "the values are right, but there are too many or too few", unchanged)
         ]
     causes: dict[str, Cause] = {}
-    for cause in () if unchanged(first) else _known_causes(first.case.op):
+    for cause in () if values_fit else _known_causes(first.case.op):
         if cause.name not in causes and all(map(cause.explains, everything)):
             causes[cause.name] = cause
     if (

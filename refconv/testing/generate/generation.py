@@ -104,7 +104,7 @@ def select(given: Mapping[str, Any]) -> tuple[Family | None, list[Case]]:
     ]
     chosen: Iterable[int] = range(len(everything))
     if limit is not None:
-        labels = [(fields["hazard"], fields["data"]) for fields in everything]
+        labels = [(fields["hazard"], fields.get("view", fields["data"])) for fields in everything]
         chosen = sorted(spread(labels, np.random.default_rng(seed))[:limit])
     return family, [Case(op, **everything[index]) for index in chosen]
 

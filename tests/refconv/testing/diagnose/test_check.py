@@ -13,6 +13,7 @@ from refconv.testing.generate import generation, hazards
 from tests.cases import OPS
 from tests.libraries import ROOT, slow
 
+LARGE = ("real_layers", "fast_paths", "combinations")
 LINE = {"x_shape": (1, 1, 4), "w_shape": (1, 1, 3)}
 
 
@@ -40,7 +41,7 @@ def test_default_cases_keep_to_the_plain_geometry():
 
 
 def test_every_axis_comes_just_around_the_tile_sizes():
-    found = [case._problem for case in cases(ranks=3, max_work=2**18) if case.hazard == "tile_edges"]
+    found = [case._problem for case in cases(ranks=3, exclude=LARGE) if case.hazard == "tile_edges"]
     lengths = np.array([(p.batch, p.in_channels, p.out_channels, *p.out_size) for p in found])
     for axis in lengths.T:
         assert {31, 32, 33, 63, 64, 65, 127, 128, 129} <= set(axis)
@@ -195,7 +196,7 @@ def test_views_are_taken_on_the_device():
 def test_an_opt_in_feature_finds_its_own_fault(feature, fault, cause):
     assert check(fault, ranks=1, max_cases=40).total == 40
     with pytest.raises(AssertionError, match=f"hazard '{feature}'.*\n.*{cause}"):
-        check(fault, ranks=1, include=feature, max_cases=120)
+        check(fault, ranks=1, include=feature, exclude=list(hazards.ALWAYS))
 
 
 @pytest.mark.parametrize(("operands", "result"), [("uint8", "float16"), ("float32", "complex64")])

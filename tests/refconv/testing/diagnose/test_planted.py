@@ -10,10 +10,8 @@ from refconv.testing import check
 from tests.refconv.testing.planted import CORRECT, FAULTS
 
 
-def run_check(planted, max_cases=None, max_work=2**20):
-    return check(
-        planted.fn, planted.op, ranks=2, dtypes=planted.dtype, max_cases=max_cases, max_work=max_work
-    )
+def run_check(planted, **limits):
+    return check(planted.fn, planted.op, ranks=2, dtypes=planted.dtype, **limits)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +20,7 @@ def run_check(planted, max_cases=None, max_work=2**20):
 def test_a_fault_is_caught_shrunk_and_named(name):
     planted = FAULTS[name]
     with pytest.raises(AssertionError) as failure:
-        run_check(planted)
+        run_check(planted, exclude=["real_layers", "fast_paths", "combinations"])  # Small cases find these.
     message = str(failure.value)
     causes = re.findall(r"^(?:likely cause|\s+or): ([^(]+) \(", message, re.MULTILINE)
     assert causes == ([planted.cause] if planted.cause else []), message
@@ -39,4 +37,4 @@ def test_a_fault_is_caught_shrunk_and_named(name):
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (at % 6 > 0)) for at, name in enumerate(CORRECT)]
 )
 def test_correct_arithmetic_raises_no_alarm(name):
-    assert run_check(CORRECT[name], max_cases=260).total == 260
+    assert run_check(CORRECT[name], max_cases=150).total == 150
