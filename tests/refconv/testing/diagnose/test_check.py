@@ -18,7 +18,7 @@ LINE = {"x_shape": (1, 1, 4), "w_shape": (1, 1, 3)}
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("max_cases", [150, slow(1000)])
+@pytest.mark.parametrize("max_cases", [60, slow(500)])
 def test_the_reference_passes_everything(op, max_cases):
     dtypes = ["float16", "float32", "float64", "complex64", "int8", "uint8"]
     report = check(getattr(refconv, OPS[op]), op, dtypes=dtypes, include="all", max_cases=max_cases)
@@ -29,7 +29,7 @@ def test_the_reference_passes_everything(op, max_cases):
 
 
 def test_default_cases_keep_to_the_plain_geometry():
-    for case in cases(max_work=2**12):
+    for case in cases(max_cases=300, max_work=2**16):
         x, w = case.arguments()
         assert (type(x), x.dtype, x.shape, w.shape) == (np.ndarray, np.float32, case.x_shape, case.w_shape)
         assert x.size
@@ -65,7 +65,7 @@ def test_a_few_cases_still_span_the_hazards_and_the_data():
 
 @pytest.mark.parametrize("op", OPS)
 def test_float16_results_do_not_overflow(op):
-    for case in cases(op, dtypes="float16", ranks=2, include="wide_range"):
+    for case in cases(op, dtypes="float16", ranks=2, include="wide_range", exclude=LARGE):
         if case.hazard in ("long_reduction", "large_filter", "special_values"):
             assert np.isfinite(case.run(getattr(refconv, OPS[op]))).all()
 

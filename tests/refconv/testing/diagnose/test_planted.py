@@ -15,7 +15,11 @@ def run_check(planted, **limits):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("100,000" in name)) for name in FAULTS]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("100,000" in name or at % 3 > 0))
+        for at, name in enumerate(FAULTS)
+    ],
 )
 def test_a_fault_is_caught_shrunk_and_named(name):
     planted = FAULTS[name]

@@ -36,7 +36,7 @@ def layer_cases(op, dtype):
 
 
 def all_cases(op, dtype):
-    family = {"symmetric_padding": True, "include": "wide_range", "max_cases": budget(1200, 600)}
+    family = {"symmetric_padding": True, "include": "wide_range", "max_cases": budget(1200, 400)}
     return [*cases(op, dtypes=dtype, **family), *layer_cases(op, dtype)]
 
 

@@ -10,6 +10,7 @@ import pytest
 import refconv
 from refconv.testing import cases
 from refconv.testing.vectors.cli import main
+from tests.libraries import slow
 
 PROBE = """
 #include "vectors.h"
@@ -23,7 +24,7 @@ def export(path, flags):
     return main(["export", str(path), "--header", *flags.split()])
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", slow("bfloat16"), "float32", slow("float64")])
 def test_the_header_judges_as_verify_does_and_keeps_to_its_cap(tmp_path, dtype):
     compiler = shutil.which("cc") or pytest.skip("there is no C compiler")
     flags = f"--ranks 1 2 --dtypes {dtype} --bias --activation silu"
