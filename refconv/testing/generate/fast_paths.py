@@ -20,13 +20,13 @@ from refconv.testing.generate.drawer import Drawer
 from refconv.testing.generate.layers import LAYERS, Layer
 
 # Each size is short, or several tiles long without a tail, or several tiles long with one.
-# The map has a fourth level, which spans several large tiles on each axis.
+# The map has two more levels: several large tiles on each axis, and one position, as after pooling.
 _BATCH = ((1, 1, 2), (4, 8, 16, 32), (3, 5, 9, 17, 33))
 _CHANNELS = ((1, 3, 4, 8, 16), (32, 64, 128, 256), (17, 24, 36, 67, 72, 130, 136, 264))
-_LENGTH = ((3, 4, 7), (64, 128, 256, 1024), (67, 131, 260, 1030), (2051, 4100))
-_COLUMNS = ((2, 3, 4, 7), (16, 32, 64, 128), (17, 19, 36, 67, 70, 131), (67, 70, 131))
-_ROWS = ((2, 3, 5, 7), (8, 16, 32, 64), (9, 11, 19, 35, 67), (35, 67))
-_PLANES = ((1, 2, 3), (2, 4, 8), (3, 5, 9), (5, 9))
+_LENGTH = ((3, 4, 7), (64, 128, 256, 1024), (67, 131, 260, 1030), (2051, 4100), (1,))
+_COLUMNS = ((2, 3, 4, 7), (16, 32, 64, 128), (17, 19, 36, 67, 70, 131), (67, 70, 131), (1,))
+_ROWS = ((2, 3, 5, 7), (8, 16, 32, 64), (9, 11, 19, 35, 67), (35, 67), (1,))
+_PLANES = ((1, 2, 3), (2, 4, 8), (3, 5, 9), (5, 9), (1,))
 _REAL_MAP = (2, 4, 7, 14, 28, 56)
 
 _GROUPINGS = ("dense", "grouped", "depthwise", "multiplier")
@@ -44,8 +44,8 @@ _PATHS = (
 )
 _COMMONEST = ((1, 1, 1, "none", "dense"), (3, 1, 1, "half", "dense"))
 """On these paths any three sizes meet at all their levels."""
-_EXTRA_LEVELS = ((0, 1, 1, 1), (0, 2, 2, 2), (0, 0, 0, 3))
-"""Of the batch, C, K and the map: every path also gets one image with all sizes long, and a large one."""
+_EXTRA_LEVELS = ((0, 1, 1, 1), (0, 2, 2, 2), (0, 0, 0, 3), (2, 2, 2, 4))
+"""Of the batch, C, K and the map: every path also gets all sizes long, a large map, and a single position."""
 
 
 class _Wish(NamedTuple):
