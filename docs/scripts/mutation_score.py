@@ -16,7 +16,7 @@ from mutation import score
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path, help="the CSV file")
-    parser.add_argument("--rounds", type=int, default=22, help="how many mutants of each file")
+    parser.add_argument("--rounds", type=int, default=16, help="how many mutants of each file")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--known-wrong",

@@ -40,7 +40,7 @@ def _run_onnx(model, x):
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     # Without VNNI, its fast uint8 by int8 kernel saturates pairs of products in int16.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(x.dtype == np.uint8)))
     options.intra_op_num_threads = 1
     return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, {"x": x})[0]
 
