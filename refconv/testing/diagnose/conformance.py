@@ -246,7 +246,9 @@ def _calling(caller: Caller, isolate: Any, timeout: Any) -> Iterator[Callable[[C
         yield caller
         return
     method = arguments.choice("isolate", isolate, ("fork", "spawn")) if isinstance(isolate, str) else "fork"
-    with contextlib.closing(isolation.Child(caller, method, timeout and float(timeout))) as child:
+    with contextlib.closing(
+        isolation.Child(caller, method, None if timeout is None else float(timeout))
+    ) as child:
         child.start()  # A process that cannot start is no fault of a case.
         yield child
 

@@ -43,6 +43,14 @@ class Evidence:
         output = self.output.transpose(weights.inverse(self.case._result_axes))
         return channels_first_view(output) if self.question.call.channels_last else output
 
+    def is_near(self) -> bool:
+        return near_miss.is_near(self.observed, self.question.expected(self.arithmetic).value)
+
+    def is_whole(self) -> bool:
+        """Whether integers gave integers, so that an error looks like a lost term and not like rounding."""
+        values = self.observed.astype(complex)
+        return self.arithmetic.integer_data and np.array_equal(values, values.round())
+
     def worst_under(self, declared: near_miss.Declared) -> float:
         verdict = self.case._judge(self.output, **declared)
         return np.inf if isinstance(verdict, str) else verdict
@@ -183,7 +191,7 @@ def diagnose(small: Sequence[Evidence], others: Sequence[Evidence]) -> list[Caus
         ):
             detail = f"the sums are kept in {dtype}. If that is meant, declare accumulate='{dtype}'"
             return [Cause("16-bit accumulation", detail, fits)]
-    if not all(near_miss.is_near(e.observed, e.question.expected(e.arithmetic).value) for e in others):
+    if not all(evidence.is_near() for evidence in others) or all(evidence.is_whole() for evidence in others):
         return []
 
     def worst_under(declared: near_miss.Declared) -> float:

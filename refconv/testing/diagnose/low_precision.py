@@ -25,7 +25,7 @@ def to_tf32(values: Array, how: str) -> Array:
     """float32 values with 11 significant bits. Other dtypes are not affected by TF32."""
     if values.dtype != dtypes.FLOAT32:
         return values
-    bits = np.ascontiguousarray(values).view(np.uint32)
+    bits: Array = np.ascontiguousarray(values).view(np.uint32)
     half, is_odd = 1 << _TF32_DROPPED_BITS - 1, bits >> _TF32_DROPPED_BITS & 1
     bits = bits + (half - 1 + is_odd, half, 0)[TF32_WAYS.index(how)]
     return (bits >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS).view(np.float32)
