@@ -119,7 +119,9 @@ def judge(path: str, mutant: mutants.Mutant, known_wrong: bool = False) -> Row:
         elif not probed[0]:
             verdict = "no change"
         else:
-            how, case = first_failure(path, source, every, 3 * _SHORT_SECONDS if probed[0] == "hang" else _LONG_SECONDS)
+            how, case = first_failure(
+                path, source, every, 3 * _SHORT_SECONDS if probed[0] == "hang" else _LONG_SECONDS
+            )
             verdict, (how, case) = ("caught", (how, case)) if how else ("survived", probed)
     before = original[mutant.start : mutant.end]
     return Row(

@@ -198,9 +198,7 @@ def test_every_case_at_its_full_size(cuda, algorithm, op):
         fn, op, ranks=2, to_device=cuda.to_device, out=True, **epilogue, **WHOLE_FAMILIES[algorithm]
     )
     assert not any(report.skipped.values())
-    own = {"im2col": ("im2col", "col2im"), "implicit_gemm": ("implicit_gemm", "hopper_gemm")}.get(
-        algorithm, algorithm
-    )
+    own = ("im2col", "col2im") if algorithm == "im2col" else algorithm
     assert sum(name.startswith(own) for name in cuda.ran) > report.total / 2
 
 
