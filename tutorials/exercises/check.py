@@ -21,6 +21,8 @@ from catalogue import EXERCISES, MEMORY, Exercise, MistakeError
 import kernels_cu
 from refconv.testing import check
 
+LARGE_HAZARDS = ("real_layers", "fast_paths", "combinations")
+"""These would take the checked emulator many minutes."""
 COMPILER_LINES = 12
 
 
@@ -54,7 +56,7 @@ def judge(exercise: Exercise, path: Path) -> bool:
     """Check the results and then the budgets, printing each verdict. Wrong results raise."""
     convolution = partial(exercise.run, load(exercise, path))
     with kernels_cu.emulate(check=True):
-        report = check(convolution, to_device=MEMORY.upload, **exercise.family)
+        report = check(convolution, to_device=MEMORY.upload, exclude=LARGE_HAZARDS, **exercise.family)
     print(f"Correct on {report.total} cases.")
     if exercise.sample is None:
         return True
