@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kernels_cu.runtime import context
+from kernels_cu.runtime import constants, context, foreign, gpu
 from kernels_cu.runtime.kernel import Dim3, Kernel, Launch
 from refconv import arguments
 
 _ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, -]*>)?", re.ASCII)
+_VARIABLE = re.compile(r"([A-Za-z_]\w*::)*(?P<last>[A-Za-z_]\w*)", re.ASCII)
 _FILENAME = re.compile(r"\w[\w.-]*\.cu", re.ASCII)
 
 
@@ -48,9 +50,30 @@ class RawKernel:
         if not _FILENAME.fullmatch(filename):
             raise ValueError(f"filename is {filename!r}; expected a plain name that ends in .cu")
         self._kernel = Kernel(filename, name, code, is_library=False)
+        self._constants: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"<RawKernel {self._kernel.entry} of {self._kernel.filename}>"
+
+    def set_constant(self, name: str, array: Any) -> None:
+        """Fill a ``__constant__`` variable for this object's later launches, on a GPU and on the emulator.
+
+        It does the job of ``cudaMemcpyToSymbol``. The values are copied now, and checked against the variable's
+        type and size at the next launch.
+
+        Args:
+            name: The variable.
+            array: A NumPy or GPU array of the variable's dtype, which is read in C order, or Python numbers,
+                which are converted. It may be shorter than the variable.
+        """
+        if not isinstance(name, str):
+            raise TypeError(f"name is a {type(name).__name__}; expected a string")
+        if not (parts := _VARIABLE.fullmatch(name)):
+            raise ValueError(f"name is {name!r}; expected a variable's name, such as 'weights'")
+        source = self._kernel.source
+        if "__constant__" not in source or not re.search(rf"\b{parts['last']}\b", source):
+            raise constants.unknown(self._kernel, name)
+        self._constants = dict(sorted({**self._constants, name: _snapshot(array)}.items()))
 
     def __call__(
         self,
@@ -74,7 +97,11 @@ class RawKernel:
         shared_bytes = arguments.integers("shared_mem", shared_mem)
         if not isinstance(shared_bytes, int):
             raise TypeError(f"shared_mem is {shared_mem!r}; expected one integer")
-        launch = Launch(self._kernel, _dim3("grid", grid), _dim3("block", block), shared_bytes)
+        # Objects with one source share a compiled kernel only if they set the same variables.
+        settings = self._constants
+        kernel = replace(self._kernel, constants=tuple(settings)) if settings else self._kernel
+        sizes = _dim3("grid", grid), _dim3("block", block)
+        launch = Launch(kernel, *sizes, shared_bytes, constants=tuple(settings.values()))
         backend = context.backend_for(args)
         args = [backend.adopt(f"argument {index}", value) for index, value in enumerate(args)]
         for index, value in enumerate(args):
@@ -87,6 +114,21 @@ class RawKernel:
                         "a view of"
                     )
         backend.launch(launch, *args)
+
+
+def _snapshot(array: Any) -> Any:
+    """A copy on the host: an array or, for Python's numbers, which have no dtype yet, a flat list."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError("array is a masked array, and a kernel would not see its mask: pass array.filled(...)")
+    if isinstance(array, np.ndarray | np.generic):
+        copy = np.array(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None)
+    elif foreign.is_array(array):
+        copy = gpu.holding([array]).array("array", array).get()
+    else:
+        copy = np.array(array)
+    if copy.dtype.kind in "OSUMm" or not copy.size:
+        raise TypeError(f"array is {array!r:.60}; expected one or more numbers")
+    return copy if hasattr(array, "dtype") else copy.ravel().tolist()
 
 
 def _dim3(name: str, value: Any) -> Dim3:

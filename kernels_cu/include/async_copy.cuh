@@ -4,11 +4,11 @@
 //     wait_for_copies<0>();                                           // this thread's have arrived
 //     __syncthreads();                                                // and so have everyone's
 //
-// Before sm_80, and on the emulator, a copy is an ordinary load and store. So only a GPU shows a missing
-// wait.
+// Before sm_80 a copy is an ordinary load and store. So it is on the emulator, unless that is checking, when
+// it reports any use of the destination before the wait.
 #pragma once
 
-#if defined(REFCONV_EMULATOR) || __CUDA_ARCH__ < 800
+#if __CUDA_ARCH__ < 800 || (defined(REFCONV_EMULATOR) && !defined(REFCONV_EMULATOR_CHECK))
 #define REFCONV_COPIES_AT_ONCE
 #endif
 
@@ -23,6 +23,8 @@ __device__ __forceinline__ void copy_async(void* destination, const void* source
   } value = {};
   if (condition) value = *static_cast<const Words*>(source);
   *static_cast<Words*>(destination) = value;
+#elif defined(REFCONV_EMULATOR)
+  emulator_copy_async(destination, source, kBytes, condition ? kBytes : 0);
 #else
   const unsigned address = __cvta_generic_to_shared(destination), read = condition ? kBytes : 0;
   if constexpr (!kCached) {
@@ -37,7 +39,9 @@ __device__ __forceinline__ void copy_async(void* destination, const void* source
 
 // Makes a group of the copies that this thread has started since its last group.
 __device__ __forceinline__ void commit_copies() {
-#ifndef REFCONV_COPIES_AT_ONCE
+#ifdef REFCONV_EMULATOR_CHECK
+  emulator_commit_copies();
+#elif !defined(REFCONV_COPIES_AT_ONCE)
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
@@ -45,7 +49,9 @@ __device__ __forceinline__ void commit_copies() {
 // Waits for all of this thread's groups but the latest kPending.
 template <int kPending>
 __device__ __forceinline__ void wait_for_copies() {
-#ifndef REFCONV_COPIES_AT_ONCE
+#ifdef REFCONV_EMULATOR_CHECK
+  emulator_wait_for_copies(kPending);
+#elif !defined(REFCONV_COPIES_AT_ONCE)
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
 }

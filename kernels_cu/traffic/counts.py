@@ -7,8 +7,14 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kernels_cu.runtime import context
+from kernels_cu.runtime.emulator.compiler import main_file
+from kernels_cu.runtime.emulator.faults import source_lines
 from kernels_cu.runtime.emulator.tally import KINDS, MAX_TOUCHES, Record
+from kernels_cu.runtime.kernel import Kernel
 from kernels_cu.traffic.touches import select
 
 if TYPE_CHECKING:
@@ -41,44 +47,33 @@ class SharedCounts:
     """The extra wavefronts needed because lanes wanted different words of one bank."""
 
 
-class Traffic:
-    """What the launches inside :func:`count_traffic` did, added up. Print it for a table.
+@dataclass(frozen=True)
+class ThreadBytes:
+    """The most bytes that any one thread moved, for each kind of access."""
 
-    Attributes:
-        global_loads: ``requests`` (instructions of a warp), ``bytes`` (that threads asked for) and
-            ``sectors`` (the distinct 32-byte sectors of each request, summed).
-        global_stores: Likewise.
-        global_atomics: Likewise.
-        shared_loads: ``requests``, ``bytes`` and ``conflicts`` (extra wavefronts due to bank conflicts).
-        shared_stores: Likewise.
-        shared_atomics: Likewise.
-        shuffles: Shuffles, each counted once for its warp.
-        barriers: ``__syncthreads`` calls, each counted once for every warp that makes it.
-        mmas: Tensor-core products (``mma`` of ``mma.cuh``), each counted once for its warp.
-    """
+    global_loads: int = 0
+    global_stores: int = 0
+    global_atomics: int = 0
+    shared_loads: int = 0
+    shared_stores: int = 0
+    shared_atomics: int = 0
+
+
+class Counts:
+    """What some launches, or one line of their source, did. Print it for a table."""
 
     def __init__(self) -> None:
         self.global_loads = self.global_stores = self.global_atomics = GlobalCounts()
         self.shared_loads = self.shared_stores = self.shared_atomics = SharedCounts()
-        self.shuffles = self.barriers = self.mmas = 0
-        self._launches = 0
-        self._records: dict[int, Record] = {}
-        self._touches = 0
+        self.shuffles = self.barriers = self.mmas = self.mma_products = 0
 
-    def _add(self, record: Record) -> None:
-        tally = record.tally
-        for space, rows in (("global", tally.global_counts), ("shared", tally.shared_counts)):
-            for kind, row in zip(KINDS, rows):
+    def _add_sites(self, sites: NDArray[np.void]) -> None:
+        for space in ("global", "shared"):
+            for kind, row in zip(KINDS, sites[space].sum(axis=0).tolist()):
                 before = getattr(self, f"{space}_{kind}")
                 setattr(self, f"{space}_{kind}", type(before)(*map(sum, zip(astuple(before), row))))
-        self.shuffles += tally.shuffles
-        self.barriers += tally.barriers
-        self.mmas += tally.mmas
-        self._records[self._launches] = record
-        self._launches += 1
-        self._touches += len(record.touches)
-        while self._touches > _MAX_TOUCHES_IN_ALL:
-            self._touches -= len(self._records.pop(next(iter(self._records))).touches)
+        for name in ("shuffles", "barriers", "mmas", "mma_products"):
+            setattr(self, name, getattr(self, name) + int(sites[name].sum()))
 
     def __repr__(self) -> str:
         lines = []
@@ -91,6 +86,68 @@ class Traffic:
             if count:
                 lines.append(_row(label, f"{count:,}"))
         return "\n".join(lines) or "no traffic"
+
+
+class Traffic(Counts):
+    """What the launches inside :func:`count_traffic` did, added up. Print it for a table.
+
+    Attributes:
+        global_loads: ``requests`` (instructions of a warp), ``bytes`` (that threads asked for) and
+            ``sectors`` (the distinct 32-byte sectors of each request, summed).
+        global_stores: Likewise.
+        global_atomics: Likewise.
+        shared_loads: ``requests``, ``bytes`` and ``conflicts`` (extra wavefronts due to bank conflicts).
+        shared_stores: Likewise.
+        shared_atomics: Likewise.
+        shuffles: Shuffles, each counted once for its warp.
+        barriers: ``__syncthreads`` calls, each counted once for every warp that makes it.
+        mmas: Tensor-core products (``mma.sync``), each counted once for its warp.
+        mma_products: The multiplications in those in which neither factor is zero.
+        busiest_thread: The most bytes that one thread moved, as ``global_loads``, ``shared_stores`` and so on.
+        shared_bytes: The most shared memory that a block had.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.busiest_thread = ThreadBytes()
+        self.shared_bytes = 0
+        self._launches = 0
+        self._records: dict[int, Record] = {}
+        self._touches = 0
+        self._sites: dict[tuple[Kernel, bytes], list[NDArray[np.void]]] = {}
+
+    def _add(self, record: Record) -> None:
+        self._add_sites(record.sites)
+        most = zip(astuple(self.busiest_thread), record.tally.most_bytes_of_a_thread)
+        self.busiest_thread = ThreadBytes(*map(max, most))
+        self.shared_bytes = max(self.shared_bytes, record.shared_bytes)
+        self._sites.setdefault((record.launch.kernel, record.library), []).append(record.sites)
+        self._records[self._launches] = record
+        self._launches += 1
+        self._touches += len(record.touches)
+        while self._touches > _MAX_TOUCHES_IN_ALL:
+            self._touches -= len(self._records.pop(next(iter(self._records))).touches)
+
+    def by_line(self) -> dict[str, Counts]:
+        """The counts of each line that has any, in the order of the source.
+
+        A key is ``"kernel.cu:12: y[i] = x[i];"``: the innermost line in the kernel's own file, and in brackets
+        the outermost if that is another. Where source lines cannot be found, the one key is the file's name.
+        """
+        found: dict[tuple[str, int, str], Counts] = {}
+        for (kernel, library), launches in self._sites.items():
+            sites, name = np.concatenate(launches), main_file(kernel)
+            traces, places = np.unique(sites["trace"], axis=0, return_inverse=True)
+            offsets = [trace[trace > 0].tolist() for trace in traces]
+            for place, lines in enumerate(source_lines(kernel, library, offsets)):
+                own = [line for line in lines if line.file == name] or lines
+                label = str(own[0]) if own else name
+                if len(own) > 1:
+                    label += f" (from line {own[-1].number})"
+                counts = found.setdefault((name, own[0].number if own else 0, label), Counts())
+                counts._add_sites(sites[places.ravel() == place])
+        nothing = vars(Counts())
+        return {key[2]: found[key] for key in sorted(found) if vars(found[key]) != nothing}
 
     def draw(
         self,

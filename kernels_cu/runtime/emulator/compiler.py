@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import re
@@ -17,7 +18,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from kernels_cu.runtime import cache as disk
-from kernels_cu.runtime.emulator import clang_copies, rewrite
+from kernels_cu.runtime import dialect
+from kernels_cu.runtime.emulator import clang_copies, diagnostics, rewrite
 from kernels_cu.runtime.kernel import CompileError, Kernel
 
 _HERE = Path(__file__).resolve().parent
@@ -25,14 +27,16 @@ _INCLUDE, _ENGINE = _HERE / "include", _HERE / "engine"
 _IS_MACOS = sys.platform == "darwin"
 _ANY_ENTRY = "__emulator_any_entry"
 
-_COMMON_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-omit-frame-pointer")
+_COMMON_FLAGS = (
+    *("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-omit-frame-pointer"),
+    "-fno-threadsafe-statics",
+)
 # The fortified longjmp refuses to leave a fiber's stack.
 _ENGINE_FLAGS = (*_COMMON_FLAGS, "-O2", "-U_FORTIFY_SOURCE", "-fno-optimize-sibling-calls")
 _KERNEL_FLAGS = (
     *_COMMON_FLAGS,
     "-w",
     "-fno-rtti",
-    "-fno-threadsafe-statics",
     "-fno-stack-protector",
     # Kernels reinterpret memory freely, and a GPU's integers wrap.
     "-fno-strict-aliasing",
@@ -52,6 +56,7 @@ _GCC_CHECK_FLAGS = (
     "-fsanitize=bounds-strict",
     "-fsanitize-coverage=trace-pc",
     "--param=tsan-instrument-func-entry-exit=0",
+    "--param=tsan-distinguish-volatile=1",
     # Otherwise a struct that goes straight from memory into a call, as in `f(x[i])`, is not seen.
     "-fno-elide-constructors",
 )
@@ -59,6 +64,7 @@ _CLANG_CHECK_FLAGS = (
     "-fsanitize=array-bounds",
     "-fsanitize-coverage=bb,no-prune,trace-pc",
     *("-mllvm", "-tsan-instrument-func-entry-exit=0"),
+    *("-mllvm", "-tsan-distinguish-volatile"),
     *("-mllvm", "-tsan-instrument-memintrinsics=0"),  # clang_copies.py sees to these.
     *("-mllvm", "-tsan-instrument-read-before-write"),  # Otherwise `sum[i] += x` is only a write.
 )
@@ -80,8 +86,8 @@ class Compiler:
 
     command: tuple[str, ...]
 
-    def run(self, *arguments: str, folder: Path | None = None) -> str:
-        """Return what the compiler writes to its standard output."""
+    def run(self, *arguments: str, folder: Path | None = None, log: bool = False) -> str:
+        """Return what the compiler writes to its standard output or, for ``log``, to its standard error."""
         try:
             done = subprocess.run(
                 [*self.command, *arguments],
@@ -95,16 +101,26 @@ class Compiler:
             raise CompileError(f"cannot run {shlex.join(self.command)}: {error}") from error
         if done.returncode != 0:
             raise CompileError(f"{shlex.join(self.command)} failed:\n{done.stderr}")
-        return done.stdout
+        return done.stderr if log else done.stdout
 
 
 def find_compiler() -> Compiler | None:
     """``$CXX`` if that is set, else the first of c++, g++ and clang++. None if it is not installed."""
-    chosen = shlex.split(os.environ.get("CXX", ""))
+    chosen = _words_of(os.environ.get("CXX", "").strip())
     for program, *options in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if path := shutil.which(program):
             return Compiler((os.path.abspath(path), *options))
     return None
+
+
+def _words_of(command: str) -> list[str]:
+    """A program's path as it stands, or else a command as a shell would split it."""
+    if shutil.which(command):
+        return [command]
+    try:
+        return shlex.split(command)
+    except ValueError:  # An apostrophe that quotes nothing is part of a name.
+        return command.split()
 
 
 def require_compiler() -> Compiler:
@@ -131,11 +147,16 @@ def _version(compiler: Compiler) -> str:
     return compiler.run("--version")
 
 
+def _is_clang(compiler: Compiler) -> bool:
+    return "clang" in _version(compiler)
+
+
 @cache
 def _own_sources() -> dict[str, str]:
     """Everything here that shapes a library, which includes the flags in this file."""
-    paths = [*_INCLUDE.glob("*.h"), *_ENGINE.glob("*.h"), *_ENGINE.glob("*.cpp")]
-    paths += [_HERE / name for name in ("compiler.py", "rewrite.py", "clang_copies.py")]
+    paths = [*_INCLUDE.rglob("*.h"), *_ENGINE.glob("*.h"), *_ENGINE.glob("*.cpp")]
+    modules = ("compiler", "rewrite", "tokens", "inline_ptx", "clang_copies", "diagnostics")
+    paths += [_HERE / f"{name}.py" for name in modules]
     return {path.relative_to(_HERE).as_posix(): path.read_text("utf-8") for path in paths}
 
 
@@ -174,7 +195,7 @@ def kernel_library(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -
                 _compile(compiler, check, folder)
                 compiler.run("-shared", "unit.o", *_link_flags(), "-o", "unit.so", folder=folder)
             except CompileError as error:
-                log = _explain(kernel, str(error))
+                log = diagnostics.explain(kernel, main_file(kernel), str(error))
                 raise CompileError(f"cannot compile {kernel.entry} of {kernel.filename}: {log}") from None
             return (folder / "unit.so").read_bytes()
 
@@ -182,26 +203,31 @@ def kernel_library(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -
     return disk.fetch({**_toolchain(compiler), **inputs}, build)
 
 
-def _explain(kernel: Kernel, log: str) -> str:
-    """A compiler's log without its mentions of ``unit.cpp``, which the kernel's author has never seen."""
-    log = re.sub(r"^In file included from unit\.cpp:\d+:\n", "", log, flags=re.MULTILINE)
-    first = re.search(r"^(\S+?):\d+:\d+: (?:fatal )?error: (.*)", log, re.MULTILINE)
-    if first and first[1] == "unit.cpp":
-        return (
-            f"the source has no single __global__ function {kernel.entry}. Check the spelling, and name a "
-            f"template with its arguments, as in '{kernel.name}<float>'. The compiler says: {first[2]}"
-        )
-    return log
+def warnings_about(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> list[str]:
+    """What the compiler doubts in the kernel's own file. Call it once the kernel has compiled."""
+
+    def build() -> bytes:
+        # g++ finds an uninitialised variable only when it optimises, which a checked build must not.
+        depth = ["-fsyntax-only"] if _is_clang(compiler) else ["-O1", "-Wmaybe-uninitialized", "-S"]
+        flags = [flag for flag in _KERNEL_FLAGS if flag != "-w"]
+        with scratch() as folder:
+            (folder / "unit.ii").write_text(_host_source(compiler, kernel, arch, check), "utf-8")
+            log = compiler.run(*flags, *diagnostics.WARNING_FLAGS, *depth, "unit.ii", folder=folder, log=True)
+        return json.dumps(diagnostics.warnings_in(kernel, main_file(kernel), log)).encode()
+
+    inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "library": "warnings"}
+    return json.loads(disk.fetch({**_toolchain(compiler), **inputs}, build))
 
 
-def _main_file(kernel: Kernel) -> str:
+def main_file(kernel: Kernel) -> str:
+    """The name under which the compiler sees the kernel's source."""
     name = re.sub(r"[^\w.-]", "_", Path(kernel.filename).name)
     return name if name.endswith(".cu") else f"{name}.cu"
 
 
 def source_files(kernel: Kernel) -> dict[str, str]:
     """The kernel's own file and the headers that it may include, by the names that the compiler sees."""
-    return {**kernel.headers, _main_file(kernel): kernel.source}
+    return {**kernel.headers, **dialect.headers(kernel), main_file(kernel): kernel.source}
 
 
 def _write_sources(kernel: Kernel, folder: Path) -> None:
@@ -222,12 +248,15 @@ def _host_source(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> 
 def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> str:
     unit = [
         '#include "cuda_runtime.h"',
-        f'#include "{_main_file(kernel)}"',
+        *(f'#include "{name}"' for name in ("ptx_instructions.h", dialect.PRELUDE) if not kernel.is_library),
+        f'#include "{main_file(kernel)}"',
         f"constexpr auto emulator_entry = &{kernel.entry};",
         '#include "entry.h"',
     ]
     number = int(arch.removeprefix("sm_").rstrip("a"))
     macros = ["-DREFCONV_EMULATOR=1", "-D__CUDACC__=1", f"-D__CUDA_ARCH__={number * 10}"]
+    if not kernel.is_library:
+        macros.append("-DREFCONV_USERS_KERNEL=1")
     if check:
         macros.append("-DREFCONV_EMULATOR_CHECK=1")
     # NVRTC has no standard library either.
@@ -244,7 +273,7 @@ def _compile(compiler: Compiler, check: bool, folder: Path) -> None:
     source = "unit.ii"
     if not check:
         flags = [*_KERNEL_FLAGS, *_FAST_FLAGS]
-    elif "clang" not in _version(compiler):
+    elif not _is_clang(compiler):
         flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_GCC_CHECK_FLAGS]
     else:
         flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_CLANG_CHECK_FLAGS]

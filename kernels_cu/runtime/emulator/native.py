@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -14,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from kernels_cu.runtime import constants
 from kernels_cu.runtime.emulator import tally
-from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler, scratch
+from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler, scratch, warnings_about
 from kernels_cu.runtime.emulator.faults import kernel_error
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
 from kernels_cu.runtime.signature import Signature
@@ -30,6 +32,32 @@ Observer = Callable[[tally.Record], None]
 _engine_lock = threading.Lock()
 
 
+def _recover_from_fork() -> None:
+    """The child of a fork has only the forking thread, so no other will ever finish its launch."""
+    global _engine_lock
+    if _engine_lock.locked():
+        _engine_lock = threading.Lock()
+        if _engine.cache_info().currsize:
+            _engine().emulator_abandon_launch()
+
+
+if hasattr(os, "register_at_fork"):  # Windows can import this module, although it cannot emulate.
+    os.register_at_fork(after_in_child=_recover_from_fork)
+
+
+class _Variable(ctypes.Structure):
+    """``Variable`` of ``include/abi.h``."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("begin", ctypes.c_void_p),
+        ("bytes", ctypes.c_size_t),
+        ("bytes_set", ctypes.c_size_t),
+        ("element_code", ctypes.c_int),
+        ("is_constant", ctypes.c_bool),
+    )
+
+
 class _Buffer(ctypes.Structure):
     """``Buffer`` of ``engine/launch.h``."""
 
@@ -41,6 +69,7 @@ class _Buffer(ctypes.Structure):
         ("misalignment", ctypes.c_size_t),
         ("argument", ctypes.c_int),
         ("writable", ctypes.c_bool),
+        ("may_change", ctypes.c_bool),
     )
 
 
@@ -87,6 +116,9 @@ def _engine() -> ctypes.CDLL:
     engine.emulator_launch.restype = engine.emulator_output.restype = ctypes.c_char_p
     engine.emulator_was_interrupted.restype = ctypes.c_bool
     engine.emulator_shared_array.restype = ctypes.POINTER(tally.SharedArray)
+    engine.emulator_sites.restype = ctypes.c_void_p
+    engine.emulator_variable.restype = ctypes.POINTER(_Variable)
+    engine.emulator_variable.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
     return engine
 
 
@@ -96,6 +128,7 @@ class LoadedKernel:
     def __init__(self, kernel: Kernel, arch: str, check: bool) -> None:
         self._check = check
         self._library = kernel_library(require_compiler(), kernel, arch, check)
+        self.warnings = [] if kernel.is_library else warnings_about(require_compiler(), kernel, arch, check)
         with _engine_lock:
             self._engine = _engine()
             try:
@@ -106,7 +139,16 @@ class LoadedKernel:
             exports.emulator_signature.restype = ctypes.POINTER(ctypes.c_int)
             self._module = exports.emulator_module()
             codes = exports.emulator_signature()
+            self._constants = [self._constant(kernel, name) for name in kernel.constants]
         self.signature = Signature(kernel.name, codes[1 : 1 + codes[0]])
+
+    def _constant(self, kernel: Kernel, name: str) -> _Variable:
+        every = (self._engine.emulator_variable(self._module, index) for index in itertools.count())
+        known = [variable[0] for variable in itertools.takewhile(bool, every) if variable[0].is_constant]
+        found = [variable for variable in known if variable.name.decode() == name.rpartition(":")[2]]
+        if len(found) != 1:
+            raise constants.unknown(kernel, name)
+        return found[0]
 
     def run(
         self, launch: Launch, shared_limit: int, observers: Sequence[Observer], arguments: Sequence[Any]
@@ -114,6 +156,10 @@ class LoadedKernel:
         """Run the whole grid, on arguments that ``signature`` has bound. Observers get its traffic."""
         values = _lay_out(arguments)
         buffers = self._buffers(arguments)
+        settings = [
+            (variable, constants.encode(name, value, variable.element_code, variable.bytes))
+            for name, value, variable in zip(launch.kernel.constants, launch.constants, self._constants)
+        ]
         request = _Launch(
             module=self._module,
             grid=tuple(launch.grid),
@@ -133,10 +179,14 @@ class LoadedKernel:
             counts = tally.Tally(touches=touches.ctypes.data, touch_capacity=len(touches))
             request.tally = ctypes.pointer(counts)
         with _engine_lock:
+            for variable, data in settings:
+                ctypes.memmove(variable.begin, data.ljust(variable.bytes, b"\0"), variable.bytes)
+                variable.bytes_set = len(data)
             fault = self._engine.emulator_launch(ctypes.byref(request))
             output = self._engine.emulator_output()
             interrupted = self._engine.emulator_was_interrupted()
-            shared = self._shared_layouts() if observers and not fault else {}
+            if observers and not fault:
+                record = self._record(launch, arguments, counts, touches[: counts.touch_count].copy())
         if output:
             sys.stdout.write(output.decode(errors="replace"))
         if fault:
@@ -144,15 +194,21 @@ class LoadedKernel:
             raise KeyboardInterrupt(str(error)) if interrupted else error
         if interrupted:
             raise KeyboardInterrupt
-        if observers:
-            layouts = tally.argument_layouts(arguments) | shared
-            record = tally.Record(launch, counts, touches[: counts.touch_count].copy(), layouts)
-            for observer in observers:
-                observer(record)
+        for observer in observers:
+            observer(record)
 
-    def _shared_layouts(self) -> dict[int, tally.Layout]:
-        arrays = itertools.takewhile(bool, map(self._engine.emulator_shared_array, itertools.count()))
-        return {-1 - array[0].slot: tally.shared_layout(array[0]) for array in arrays if array[0].bytes}
+    def _record(
+        self, launch: Launch, arguments: Sequence[Any], counts: tally.Tally, touches: np.ndarray[Any, Any]
+    ) -> tally.Record:
+        """What the engine holds about the launch that has just ended."""
+        count = ctypes.c_size_t()
+        address = self._engine.emulator_sites(ctypes.byref(count))
+        sites = np.frombuffer(ctypes.string_at(address, count.value * tally.SITE.itemsize), tally.SITE)
+        every = itertools.takewhile(bool, map(self._engine.emulator_shared_array, itertools.count()))
+        arrays = [array[0] for array in every if array[0].bytes]
+        layouts = tally.argument_layouts(arguments) | {-1 - a.slot: tally.shared_layout(a) for a in arrays}
+        shared_bytes = sum(array.bytes for array in arrays)
+        return tally.Record(launch, self._library, sites, shared_bytes, counts, touches, layouts)
 
     def _buffers(self, arguments: Sequence[Any]) -> list[_Buffer]:
         """The memory that the kernel may touch."""
@@ -169,6 +225,9 @@ class LoadedKernel:
             begin, end = byte_bounds(array) if array.size else (origin, origin)
             skew = tally.misalignment(array)
             buffers.append(_Buffer(begin, end, origin, array.itemsize, skew, index, not parameter.is_const))
+        writable = [(buffer.begin, buffer.end) for buffer in buffers if buffer.writable]
+        for buffer in buffers:
+            buffer.may_change = any(begin < buffer.end and buffer.begin < end for begin, end in writable)
         return buffers
 
 

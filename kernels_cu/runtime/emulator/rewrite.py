@@ -10,6 +10,9 @@ reference to memory that the engine owns::
     static auto& tile = emulator::static_shared<decltype(__shared_0::tile)>("tile", ...);
 
 The reference is static so that lambdas use it without capturing it, as they do a shared variable.
+
+A ``__constant__`` or ``__device__`` variable stays as it is, and is followed by an object that tells the engine
+its name and place. ``inline_ptx.py`` sees to ``asm`` statements.
 """
 
 from __future__ import annotations
@@ -17,91 +20,104 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from kernels_cu.runtime.emulator import inline_ptx, tokens
+from kernels_cu.runtime.emulator.tokens import Edit, Token
 from kernels_cu.runtime.kernel import CompileError
 
 _UNROLL = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(?:no)?unroll\b.*", re.MULTILINE)
-# A directive, a raw string, a string, a character or a number: what is inside these means nothing here.
-_OPAQUE = r"""
-      (?P<directive> ^[ \t]*\#.* )
-    | \b(?:u8|[uUL])?R"(?P<fence>[^(\s]*)\( (?s:.*?) \)(?P=fence)"
-    | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
-    | \b\d[\w.']*
-"""
-_TOKEN = re.compile(_OPAQUE + r"| \w+ | :: | << | <= | \S", re.MULTILINE | re.VERBOSE)
-_LANDMARK = re.compile(_OPAQUE + r"| :: | (?P<boundary>[;{}:]) | \b__shared__\b", re.MULTILINE | re.VERBOSE)
 _STORAGE = {"__shared__", "extern", "static"}
 _ATTRIBUTES = {"__attribute__", "alignas"}
-_OPENING, _CLOSING = {"(", "[", "{"}, {")", "]", "}"}
-
-_Token = re.Match[str]
-_Edit = tuple[int, int, str]
-"""Replace the text from one position up to another."""
+# Not a variable, or one that is not defined here, or one that cannot change.
+_NOTHING_TO_WATCH = {"operator", "template", "extern", "const", "constexpr", "__shared__"}
 
 
 def to_host_cpp(source: str) -> str:
     """Turn preprocessed CUDA into C++."""
     source = _UNROLL.sub("", source)
-    edits: list[_Edit] = []
-    for index, start in enumerate(_declaration_starts(source)):
-        edits += _redeclare(_statement_at(source, start), f"__shared_{index}")
-    for start, end, text in sorted(edits, reverse=True):
-        source = source[:start] + text + source[end:]
+    for edits_of in (_variable_edits, _shared_edits, inline_ptx.translate):
+        source = tokens.edited(source, edits_of(source))
     return source
 
 
-def _declaration_starts(source: str) -> Iterator[int]:
-    """Where each statement with ``__shared__`` begins. Listing every token would take far longer."""
-    start, last = 0, source.rfind("__shared__")
-    for landmark in _LANDMARK.finditer(source):
-        if landmark.start() > last:
-            return
-        if landmark["boundary"]:
-            start = landmark.end()
-        elif landmark[0] == "__shared__":
-            yield start
+def _variable_edits(source: str) -> Iterator[Edit]:
+    last_start = -1
+    for keyword, start in tokens.find(source, "__constant__", "__device__"):
+        yield keyword.start(), keyword.end(), " " * len(keyword[0])
+        is_lambda = source[start : keyword.start()].rstrip().endswith("]")
+        if start != last_start and not is_lambda and (statement := _variable_statement(source, start)):
+            is_constant = int(any(token[0] == "__constant__" for token in statement))
+            declared = (
+                f' static ::emulator::Declared __declared_{name}("{name}", {name}, {is_constant}, {int(is_set)});'
+                for name, is_set in _declarators(statement)
+            )
+            yield statement[-1].end(), statement[-1].end(), "".join(declared)
+        last_start = start
 
 
-def _statement_at(source: str, start: int) -> list[_Token]:
-    """The tokens from ``start`` up to the statement's semicolon, which is included."""
-    statement, depth = [], 0
-    for token in _TOKEN.finditer(source, start):
-        if token["directive"]:
+def _variable_statement(source: str, start: int) -> list[Token]:
+    """The outermost tokens of a statement that defines variables, and nothing if it is any other."""
+    statement: list[Token] = []
+    is_initialiser, angles, previous = False, 0, ""
+    for token, depth in tokens.nested(source, start):
+        if depth:
             continue
+        angles += (token[0] == "<") - (token[0] == ">")
+        is_initialiser |= token[0] in {"=", "{"} and not angles
+        is_function = token[0] == "(" and previous not in _ATTRIBUTES
+        if not is_initialiser and (is_function or token[0] in _NOTHING_TO_WATCH):
+            return []
+        previous = token[0]
         statement.append(token)
-        depth += (token[0] in _OPENING) - (token[0] in _CLOSING)
-        if depth == 0 and token[0] == ";":
+        if token[0] == ";":
             return statement
+    return []
+
+
+def _shared_edits(source: str) -> Iterator[Edit]:
+    for index, (_, start) in enumerate(tokens.find(source, "__shared__")):
+        yield from _redeclare(_statement_at(source, start), f"__shared_{index}")
+
+
+def _statement_at(source: str, start: int) -> list[Token]:
+    """The outermost tokens from ``start`` up to the statement's semicolon, which is included."""
+    statement = []
+    for token, depth in tokens.nested(source, start):
+        if depth == 0:
+            statement.append(token)
+            if token[0] == ";":
+                return statement
     raise CompileError("a __shared__ declaration does not end in a semicolon")
 
 
-def _declared_names(statement: list[_Token]) -> Iterator[_Token]:
-    """Each variable's name: the last word, outside all brackets, before a comma or the semicolon."""
-    depth = angles = 0
-    name = statement[0]
+def _declarators(statement: list[Token]) -> Iterator[tuple[str, bool]]:
+    """Each variable's name, which is the last word before a comma, and whether an initialiser follows it."""
+    angles, name, follows = 0, "", ""
     for token in statement:
         text = token[0]
-        depth += (text in _OPENING) - (text in _CLOSING)
-        if depth == 0:
-            angles += (text == "<") - (text == ">")
-        if depth or angles:
+        angles = max(angles + (text == "<") - (text == ">"), 0)
+        if text == ";" or (text == "," and not angles):
+            yield name, bool(follows)
+            follows = ""
+        elif angles or follows == "=":
             continue
-        if text == "=":
-            raise CompileError(f"the __shared__ variable {name[0]} cannot have an initialiser")
-        if text in {",", ";"}:
-            yield name
+        elif text in {"=", "{"}:
+            follows = text
         elif text.isidentifier() and text not in _ATTRIBUTES | _STORAGE:
-            name = token
+            name, follows = text, ""  # Any braces were a struct's.
 
 
-def _redeclare(statement: list[_Token], struct: str) -> Iterator[_Edit]:
+def _redeclare(statement: list[Token], struct: str) -> Iterator[Edit]:
+    for name, is_set in _declarators(statement):
+        if is_set:
+            raise CompileError(f"the __shared__ variable {name} cannot have an initialiser")
     is_dynamic = any(token[0] == "extern" for token in statement)
     yield statement[0].start(), statement[0].start(), f"struct {struct} {{ "
     for previous, token in zip([statement[0], *statement], statement):
         if token[0] in _STORAGE:
             yield token.start(), token.end(), ""
-        elif is_dynamic and (previous[0], token[0]) == ("[", "]"):
+        elif is_dynamic and token[0] == "]" and not token.string[previous.end() : token.start()].strip():
             yield token.start(), token.end(), "1]"  # A member needs a size.
-    references = (_reference(struct, name[0], is_dynamic) for name in _declared_names(statement))
+    references = (_reference(struct, name, is_dynamic) for name, _ in _declarators(statement))
     yield statement[-1].start(), statement[-1].end(), "; };" + "".join(references)
 
 

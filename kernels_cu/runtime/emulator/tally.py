@@ -30,16 +30,21 @@ TOUCH = np.dtype(
 )
 KINDS = ("loads", "stores", "atomics")
 
+SITE = np.dtype(
+    [
+        ("trace", np.uint32, 8),
+        *((space, np.uint64, (len(KINDS), 3)) for space in ("global", "shared")),
+        *((name, np.uint64) for name in ("shuffles", "barriers", "mmas", "mma_products")),
+    ]
+)
+"""``Site`` of ``engine/sites.h``: the counts of one place in the kernel."""
+
 
 class Tally(ctypes.Structure):
     """``Tally`` of ``engine/traffic.h``."""
 
     _fields_ = (
-        ("global_counts", ctypes.c_uint64 * 3 * len(KINDS)),
-        ("shared_counts", ctypes.c_uint64 * 3 * len(KINDS)),
-        ("shuffles", ctypes.c_uint64),
-        ("barriers", ctypes.c_uint64),
-        ("mmas", ctypes.c_uint64),
+        ("most_bytes_of_a_thread", ctypes.c_uint64 * (2 * len(KINDS))),
         ("touches", ctypes.c_void_p),
         ("touch_capacity", ctypes.c_uint64),
         ("touch_count", ctypes.c_uint64),
@@ -77,6 +82,10 @@ class Record:
     """One counted launch."""
 
     launch: Launch
+    library: bytes
+    """The compiled kernel, which the traces of ``sites`` point into."""
+    sites: NDArray[np.void]
+    shared_bytes: int
     tally: Tally
     touches: NDArray[np.void]
     """A ``TOUCH`` for each access of the first ``tally.blocks_kept`` blocks."""

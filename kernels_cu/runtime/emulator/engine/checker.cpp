@@ -1,18 +1,20 @@
 // An access is legal if it lies wholly inside one of these:
 //
 //   - the thread's own stack, which holds its local variables (hooks.cpp lets these through)
-//   - a shared array, in which case races.cpp examines it too
-//   - an array argument, which for a store must not be const
+//   - a shared array, in which case shared_races.cpp examines it too
+//   - an array argument, which for a store must not be const, and which global_races.cpp examines
 //   - the kernel's own library: its constants, its `__device__` variables and the likes of `threadIdx`
 //   - the values of the kernel's parameters
 #include "checker.h"
 
 #include <cstdlib>
 
+#include "global_races.h"
 #include "launch.h"
-#include "races.h"
 #include "shared_memory.h"
+#include "shared_races.h"
 #include "traffic.h"
+#include "variables.h"
 
 namespace emulator {
 namespace {
@@ -60,6 +62,10 @@ Text describe_address(const char* address) {
     const Text name = array->name ? text("shared array `%s`", array->name) : text("dynamic shared memory");
     return text("byte %td of %s (which has %zu bytes)", address - array->begin, name.chars, array->bytes);
   }
+  if (const Variable* variable = variable_at(address)) {
+    return text("byte %td of %s variable `%s` (which has %zu bytes)", address - variable->begin,
+                variable->is_constant ? "__constant__" : "__device__", variable->name, variable->bytes);
+  }
   if (is_in_library({address, 1, Kind::kRead})) return text("a __device__ or __constant__ variable");
   const Buffer* buffer = buffer_near(address);
   if (buffer == nullptr) return text("byte %td from a null pointer", ptrdiff_t(address));
@@ -88,7 +94,9 @@ const Buffer* argument_allowing(const Access& access) {
 }  // namespace
 
 void check_access(const Access& access) {
-  if (access.bytes == 0 || is_known_to_be_in_library(access)) return;
+  if (access.bytes == 0) return;
+  if (const Variable* variable = variable_at(access.address)) return check_variable_access(access, *variable);
+  if (is_known_to_be_in_library(access)) return;
   if (const SharedArray* array = shared_array_near(access.address)) {
     if (!lies_within(access, array->begin, array->begin + array->bytes)) {
       fail_here("out-of-bounds access", describe(access));
@@ -98,6 +106,7 @@ void check_access(const Access& access) {
   }
   if (const Buffer* buffer = argument_allowing(access)) {
     if (launch.tally != nullptr) count_global_access(access, *buffer);
+    if (buffer->may_change) check_global_access(access);
     return;
   }
   if (lies_within(access, launch.values, launch.values + launch.value_count * launch.value_stride)) return;

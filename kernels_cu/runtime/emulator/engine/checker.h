@@ -12,6 +12,8 @@ struct Access {
   const char* address;
   size_t bytes;
   Kind kind;
+  bool is_volatile = false;
+  bool may_be_read = false;  // See `emulator_atomic_load`.
 };
 
 // Returns only if the running thread may make the access.

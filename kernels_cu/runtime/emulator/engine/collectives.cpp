@@ -2,7 +2,7 @@
 // arrived, one function sees every record and fills in the results.
 #include "fault.h"
 #include "launch.h"
-#include "races.h"
+#include "ordering.h"
 #include "scheduler.h"
 
 namespace emulator {
@@ -52,7 +52,32 @@ void exchange_values(void* const* records) {
   }
 }
 
+struct Gathering {
+  unsigned long long offered;
+  unsigned long long* received;
+  unsigned lanes = 0;
+};
+
+void gather_values(void* const* records) {
+  for (int lane = 0; lane < kWarpLanes; ++lane) {
+    Gathering* gathering = static_cast<Gathering*>(records[lane]);
+    for (int source = 0; gathering != nullptr && source < kWarpLanes; ++source) {
+      if (records[source] == nullptr) continue;
+      gathering->received[source] = static_cast<Gathering*>(records[source])->offered;
+      gathering->lanes |= 1u << source;
+    }
+  }
+}
+
 }  // namespace
+
+EMULATOR_EXPORT unsigned emulator_gather(const char* name, unsigned mask, unsigned long long value,
+                                         unsigned long long* values) {
+  REMEMBER_CALLER();
+  Gathering gathering = {value, values};
+  wait_for_lanes(name, mask, &gathering, gather_values);
+  return gathering.lanes;
+}
 
 EMULATOR_EXPORT void emulator_collective(const char* name, unsigned mask, void* record, Combine combine) {
   REMEMBER_CALLER();

@@ -22,6 +22,7 @@ pthread_t launcher;
 const char* kernel_library;
 struct sigaction outer_actions[NSIG];
 stack_t outer_signal_stack;
+bool has_handlers;
 
 // The last resort, for what no check caught beforehand.
 void on_signal(int number, siginfo_t* details, void*) {
@@ -76,15 +77,14 @@ void install_handlers() {
   action.sa_sigaction = on_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   for (int number : kFatalSignals) sigaction(number, &action, &outer_actions[number]);
+  has_handlers = true;
   interrupted = false;
   if (!launch.interruptible) return;
   action.sa_sigaction = on_interrupt;
   sigaction(SIGINT, &action, &outer_actions[SIGINT]);
 }
 
-void restore_handlers() {
-  if (launch.interruptible) sigaction(SIGINT, &outer_actions[SIGINT], nullptr);
-  for (int number : kFatalSignals) sigaction(number, &outer_actions[number], nullptr);
+void restore_signal_stack() {
   // macOS wants a plausible size even for a stack that it is told to disable.
   if (outer_signal_stack.ss_flags & SS_DISABLE) outer_signal_stack.ss_size = kSignalStackBytes;
   sigaltstack(&outer_signal_stack, nullptr);
@@ -104,7 +104,15 @@ const char* catch_faults(void (*body)()) {
   install_handlers();
   if (sigsetjmp(escape, /*savemask=*/1) == 0) body();
   restore_handlers();
+  restore_signal_stack();
   return message[0] != '\0' ? message : nullptr;
+}
+
+void restore_handlers() {
+  if (!has_handlers) return;
+  if (launch.interruptible) sigaction(SIGINT, &outer_actions[SIGINT], nullptr);
+  for (int number : kFatalSignals) sigaction(number, &outer_actions[number], nullptr);
+  has_handlers = false;
 }
 
 void fail(const char* format, ...) {
@@ -115,10 +123,12 @@ void fail(const char* format, ...) {
   siglongjmp(escape, 1);
 }
 
-void fail_here(const char* kind, const Text& deed) {
-  fail("%s: %s, %s %s%s", kind, name_of_block().chars, name_of(*running).chars, deed.chars,
-       at(trace_of(*running)).chars);
+Text here(const Text& deed) {
+  return text("%s, %s %s%s", name_of_block().chars, name_of(*running).chars, deed.chars,
+              at(trace_of(*running)).chars);
 }
+
+void fail_here(const char* kind, const Text& deed) { fail("%s: %s", kind, here(deed).chars); }
 
 Text text(const char* format, ...) {
   Text result;
@@ -131,7 +141,6 @@ Text text(const char* format, ...) {
 
 Trace trace_of(const Thread& thread) {
   Trace trace = {};
-  if (!launch.check) return trace;
   const Frame* frame = static_cast<const Frame*>(thread.frame);
   for (uint32_t& call : trace.calls) {
     if (!thread.fiber->holds(frame, sizeof(Frame)) || frame->caller == nullptr) break;
@@ -145,15 +154,16 @@ Text name_of(const Thread& thread) {
   return text("thread (%u, %u, %u)", thread.index.x, thread.index.y, thread.index.z);
 }
 
-Text name_of_block() {
-  const uint3& index = launch.module->position->block_index;
-  return text("block (%u, %u, %u)", index.x, index.y, index.z);
+Text name_of_block(uint64_t number) {
+  const uint3& grid = launch.grid;
+  return text("block (%u, %u, %u)", unsigned(number % grid.x), unsigned(number / grid.x % grid.y),
+              unsigned(number / grid.x / grid.y));
 }
 
 Text at(const Trace& trace) {
   Text offsets = {};
   for (uint32_t call : trace.calls) {
-    if (call != 0) offsets = text("%s %#x", offsets.chars, call);
+    if (call != 0 && launch.check) offsets = text("%s %#x", offsets.chars, call);
   }
   return text("<trace%s>", offsets.chars);
 }

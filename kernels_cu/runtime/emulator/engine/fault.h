@@ -11,7 +11,7 @@ namespace emulator {
 
 // Part of a message. A fault jumps past destructors, so this has none.
 struct Text {
-  char chars[512];
+  char chars[640];
 };
 
 FORMAT_CHECKED Text text(const char* format, ...);
@@ -20,23 +20,27 @@ FORMAT_CHECKED Text text(const char* format, ...);
 const char* catch_faults(void (*body)());
 [[noreturn]] FORMAT_CHECKED void fail(const char* format, ...);
 
+// Puts back the process's own signal handlers, as `catch_faults` does unless a fork cuts it short.
+void restore_handlers();
+
 // Set by Ctrl-C. Whoever sees it ends the launch.
 inline std::atomic<bool> interrupted;
 
 // The start of the shared library that `address` lies in, or null.
 const char* library_holding(const void* address);
 
-// Where `thread` called the engine. Empty unless the launch is checked.
+// Where `thread` called the engine. Only in a checked launch does that lead to lines of the source.
 Trace trace_of(const Thread& thread);
 
 // "thread (1, 0, 0)", and "block (2, 0, 0)" for the current block.
 Text name_of(const Thread& thread);
-Text name_of_block();
+Text name_of_block(uint64_t number = block_number);
 
 // A marker that faults.py replaces by source lines.
 Text at(const Trace& trace);
 
-// Fails with "<block>, <running thread> <deed>" and where it happened.
+// "<block>, <running thread> <deed>" and where it happened, and a failure with that.
+Text here(const Text& deed);
 [[noreturn]] void fail_here(const char* kind, const Text& deed);
 
 }  // namespace emulator

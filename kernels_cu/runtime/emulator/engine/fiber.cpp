@@ -120,6 +120,8 @@ void Fiber::give_back() {
   free_fibers = this;
 }
 
+void Fiber::abandon_pool() { free_fibers = nullptr; }
+
 void Fiber::resume() { switch_stacks(&resumer_stack_pointer_, stack_pointer_); }
 
 void Fiber::suspend() { switch_stacks(&stack_pointer_, resumer_stack_pointer_); }

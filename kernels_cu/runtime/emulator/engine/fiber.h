@@ -11,6 +11,7 @@ class Fiber {
   // Returns null if there is no memory for another stack.
   static Fiber* take(void (*body)());
   void give_back();
+  static void abandon_pool();
 
   // Runs the fiber until it calls `suspend`.
   void resume();

@@ -10,6 +10,8 @@
 #include "launch.h"
 #include "progress.h"
 #include "scheduler.h"
+#include "shared_memory.h"
+#include "shared_races.h"
 
 namespace emulator {
 namespace {
@@ -19,13 +21,14 @@ bool is_checking() { return running != nullptr && launch.check; }
 
 // Inlined, so that the frame that it remembers is the hook's own.
 __attribute__((always_inline)) inline void observe(const void* address, size_t bytes, Kind kind,
-                                                   size_t alignment = 1) {
+                                                   size_t alignment = 1, bool is_volatile = false,
+                                                   bool may_be_read = false) {
   if (!is_checking()) return;
   const bool is_aligned = uintptr_t(address) % alignment == 0;
   if (is_aligned && running->fiber->holds(address, bytes)) return;  // Most accesses are to local variables.
   REMEMBER_CALLER();
   if (!is_aligned) fail_misaligned(static_cast<const char*>(address), alignment);
-  check_access({static_cast<const char*>(address), bytes, kind});
+  check_access({static_cast<const char*>(address), bytes, kind, is_volatile, may_be_read});
 }
 
 // The start of what the compiler says about a failed alignment test.
@@ -43,12 +46,18 @@ struct TypeMismatch {
   EMULATOR_EXPORT void prefix##read##bytes(void* address) { observe(address, bytes, Kind::kRead); } \
   EMULATOR_EXPORT void prefix##write##bytes(void* address) { observe(address, bytes, Kind::kWrite); }
 
+#define VOLATILE_HOOKS(prefix, bytes)                                                                        \
+  EMULATOR_EXPORT void prefix##read##bytes(void* address) { observe(address, bytes, Kind::kRead, 1, true); } \
+  EMULATOR_EXPORT void prefix##write##bytes(void* address) { observe(address, bytes, Kind::kWrite, 1, true); }
+
+#define HOOKS(bytes)                      \
+  SIZED_HOOKS(__tsan_, bytes)             \
+  SIZED_HOOKS(__tsan_unaligned_, bytes)   \
+  VOLATILE_HOOKS(__tsan_volatile_, bytes) \
+  VOLATILE_HOOKS(__tsan_unaligned_volatile_, bytes)
+
 // clang-format off
-SIZED_HOOKS(__tsan_, 1)
-SIZED_HOOKS(__tsan_, 2)  SIZED_HOOKS(__tsan_unaligned_, 2)
-SIZED_HOOKS(__tsan_, 4)  SIZED_HOOKS(__tsan_unaligned_, 4)
-SIZED_HOOKS(__tsan_, 8)  SIZED_HOOKS(__tsan_unaligned_, 8)
-SIZED_HOOKS(__tsan_, 16) SIZED_HOOKS(__tsan_unaligned_, 16)
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 
 EMULATOR_EXPORT void __tsan_init() {}
 // clang-format on
@@ -103,8 +112,26 @@ EMULATOR_EXPORT void* emulator_memset(void* destination, int byte, size_t bytes)
   return memset(destination, byte, bytes);
 }
 
-EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes) {
-  observe(address, bytes, Kind::kAtomic, bytes);
+EMULATOR_EXPORT void emulator_copy_async(void* destination, const void* source, size_t bytes,
+                                         size_t source_bytes) {
+  REMEMBER_CALLER();
+  const Access store = {static_cast<const char*>(destination), bytes, Kind::kWrite};
+  if ((bytes != 4 && bytes != 8 && bytes != 16) || source_bytes > bytes) {
+    fail_here("bad copy",
+              text("copies %zu of %zu bytes; expected at most all of 4, 8 or 16", source_bytes, bytes));
+  }
+  if (!shared_array_near(store.address) || shared_array_near(static_cast<const char*>(source))) {
+    fail_here("bad copy", text("starts an asynchronous copy that is not from global to shared memory"));
+  }
+  if (source_bytes != 0) observe(source, source_bytes, Kind::kRead, bytes);
+  observe(destination, bytes, Kind::kWrite, bytes);
+  if (launch.check) note_copy_under_way(store);
+  memset(destination, 0, bytes);
+  if (source_bytes != 0) memcpy(destination, source, source_bytes);
+}
+
+EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes, bool may_be_read) {
+  observe(address, bytes, Kind::kAtomic, bytes, false, may_be_read);
   memcpy(value, address, bytes);
 }
 

@@ -6,28 +6,37 @@
 #include <string>
 
 #include "fault.h"
-#include "races.h"
+#include "global_races.h"
+#include "ordering.h"
 #include "scheduler.h"
+#include "scratch.h"
 #include "shared_memory.h"
+#include "shared_races.h"
+#include "sites.h"
 #include "traffic.h"
+#include "variables.h"
 
 namespace emulator {
 namespace {
 
-std::string printed;
+Scratch<std::string> printed;
 
 void run_grid() {
   Position& position = *launch.module->position;
   position.grid_size = launch.grid;
   position.block_size = launch.block;
+  block_number = 0;
   create_threads();
+  open_variables();
+  forget_sites();
+  note_new_launch();
   open_shared_memory();
   for (unsigned z = 0; z < launch.grid.z; ++z) {
     for (unsigned y = 0; y < launch.grid.y; ++y) {
-      for (unsigned x = 0; x < launch.grid.x; ++x) {
+      for (unsigned x = 0; x < launch.grid.x; ++x, ++block_number) {
         position.block_index = {x, y, z};
         poison_shared_memory();
-        if (launch.check) note_new_block();
+        if (launch.check) note_new_block(), open_shared_history();
         if (launch.tally != nullptr) start_counting_block();
         run_block();
         if (launch.tally != nullptr) finish_counting_block();
@@ -44,7 +53,17 @@ EMULATOR_EXPORT const char* emulator_launch(const Launch* request) {
   printed.clear();
   const char* fault = catch_faults(run_grid);
   abandon_threads();
+  forget_global_accesses();
   return fault;
+}
+
+// For the child of a fork, if some other thread of its parent was in a launch.
+EMULATOR_EXPORT void emulator_abandon_launch() {
+  restore_handlers();
+  running = nullptr;
+  for (Thread& thread : threads) thread.fiber = nullptr;
+  Fiber::abandon_pool();
+  for (const Renewal& renewal : renewals) renewal.renew(renewal.object);
 }
 
 // What the last launch printed. Python writes it out, so that it also shows in a notebook.

@@ -20,6 +20,7 @@ struct Buffer {
   size_t misalignment;  // Subtracted from addresses, it aligns the allocation as a GPU would.
   int argument;
   bool writable;
+  bool may_change;  // It is writable, or overlaps an argument that is. Nothing else can have a race.
 };
 
 struct Tally;
@@ -49,7 +50,7 @@ struct Trace {
   uint32_t calls[kDepth];
 };
 
-enum class State { kReady, kAtBarrier, kAtCollective, kExited };
+enum class State { kReady, kAtBarrier, kAtCollective, kAtActiveMask, kExited };
 
 struct Thread {
   int rank;  // The linear index in the block.
@@ -71,7 +72,8 @@ struct Thread {
 inline Launch launch;
 inline Thread threads[kMaxThreads];
 inline int thread_count;
-inline Thread* running;  // Null while the scheduler itself runs.
+inline uint64_t block_number;  // The current block's linear index in the grid.
+inline Thread* running;        // Null while the scheduler itself runs.
 
 // Every function that a kernel calls, and that can report a fault, starts with this.
 #define REMEMBER_CALLER() (emulator::running->frame = __builtin_frame_address(0))

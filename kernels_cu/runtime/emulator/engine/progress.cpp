@@ -10,7 +10,10 @@
 #include "progress.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
+
+#include "scratch.h"
 
 namespace emulator {
 namespace {
@@ -33,7 +36,7 @@ struct Progress {
   std::vector<Loop> loops;
 };
 
-Progress progress_of_thread[kMaxThreads];
+Scratch<std::array<Progress, kMaxThreads>> progress_of_thread;
 
 // Returns are not reported, so they are noticed when the thread is next seen in some other function.
 Activation& enter(Progress& progress, const Frame* frame) {

@@ -9,11 +9,14 @@
 // The order is fixed, so results are the same on every run.
 #include "scheduler.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "fault.h"
+#include "global_races.h"
 #include "launch.h"
-#include "races.h"
+#include "ordering.h"
+#include "sites.h"
 #include "traffic.h"
 
 namespace emulator {
@@ -33,6 +36,7 @@ struct Warp {
 };
 
 void stop_running(State state) {
+  if (launch.check) check_stored_value();
   running->state = state;
   running->fiber->suspend();
 }
@@ -83,8 +87,34 @@ void complete_collective(Warp warp, const Thread& waiter) {
     records[lane.lane()] = lane.record;
     lane.state = State::kReady;
   }
-  if (launch.tally != nullptr && strncmp(waiter.operation, "__shfl", 6) == 0) ++launch.tally->shuffles;
+  if (launch.tally != nullptr && strncmp(waiter.operation, "__shfl", 6) == 0) ++counts_at(waiter).shuffles;
   waiter.combine(records);
+}
+
+// Whether the first of two traces is earlier in the program, judging from the outermost call inwards.
+bool comes_before(const Trace& first, const Trace& second) {
+  const auto outermost = [](const Trace& trace) {
+    return std::make_reverse_iterator(std::find(trace.calls, trace.calls + Trace::kDepth, 0));
+  };
+  return std::lexicographical_compare(outermost(first), std::rend(first.calls), outermost(second),
+                                      std::rend(second.calls));
+}
+
+// The lanes at one call of __activemask count as running together. Those that are furthest behind go on
+// first, so that they can join the others at a later call. Returns false if no lane waits for its mask.
+bool answer_active_mask(Warp warp) {
+  unsigned mask = 0;
+  Trace earliest = {};
+  for (const Thread& lane : warp) {
+    if (lane.state != State::kAtActiveMask) continue;
+    const Trace trace = trace_of(lane);
+    if (mask == 0 || comes_before(trace, earliest)) earliest = trace, mask = 0;
+    if (!comes_before(earliest, trace)) mask |= 1u << lane.lane();
+  }
+  for (Thread& lane : warp) {
+    if (mask >> lane.lane() & 1) lane.mask = mask, lane.state = State::kReady;
+  }
+  return mask != 0;
 }
 
 Text describe_wait(const Thread& thread) {
@@ -117,7 +147,7 @@ void run_warp(Warp warp) {
         stuck = &lane;
       }
     }
-    if (progressed) continue;
+    if (progressed || answer_active_mask(warp)) continue;
     if (stuck != nullptr) fail_to_meet("deadlock", *stuck, *find_absentee(warp, *stuck));
     if (launch.tally != nullptr) close_requests();
     return;
@@ -146,7 +176,7 @@ bool open_barrier() {
     check_convergence(*waiter);
     note_barrier();
   }
-  if (launch.tally != nullptr) launch.tally->barriers += (thread_count + kWarpLanes - 1) / kWarpLanes;
+  if (launch.tally != nullptr) counts_at(*waiter).barriers += (thread_count + kWarpLanes - 1) / kWarpLanes;
   for (; waiter != end; ++waiter) {
     if (waiter->state == State::kAtBarrier) waiter->state = State::kReady;
   }
@@ -194,6 +224,12 @@ void wait_for_lanes(const char* name, unsigned mask, void* record, Combine combi
   running->record = record;
   running->combine = combine;
   stop_running(State::kAtCollective);
+}
+
+EMULATOR_EXPORT unsigned emulator_active_mask() {
+  REMEMBER_CALLER();
+  stop_running(State::kAtActiveMask);
+  return running->mask;
 }
 
 EMULATOR_EXPORT int emulator_barrier(bool predicate) {

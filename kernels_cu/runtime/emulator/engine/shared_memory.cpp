@@ -83,6 +83,26 @@ EMULATOR_EXPORT void* emulator_static_shared(const Module* module, const char* n
 // For Python, after a launch.
 EMULATOR_EXPORT const SharedArray* emulator_shared_array(int slot) { return shared_array_in(slot); }
 
+EMULATOR_EXPORT bool emulator_is_shared(const void* pointer) {
+  return shared_array_near(static_cast<const char*>(pointer)) != nullptr;
+}
+
+EMULATOR_EXPORT size_t emulator_shared_address(const void* pointer) {
+  REMEMBER_CALLER();
+  if (!emulator_is_shared(pointer)) {
+    fail_here("bad shared address", text("converts a pointer that is not into shared memory"));
+  }
+  return static_cast<const char*>(pointer) - slots[0];
+}
+
+EMULATOR_EXPORT void* emulator_shared_pointer(size_t address) {
+  REMEMBER_CALLER();
+  if (address >= sizeof slots) {
+    fail_here("bad shared address", text("uses %#zx, which is not from __cvta_generic_to_shared", address));
+  }
+  return slots[0] + address;
+}
+
 EMULATOR_EXPORT void* emulator_dynamic_shared() { return dynamic_array.begin; }
 
 }  // namespace emulator

@@ -6,7 +6,7 @@
 #include "fault.h"
 #include "launch.h"
 #include "scheduler.h"
-#include "traffic.h"
+#include "sites.h"
 
 namespace emulator {
 namespace {
@@ -103,10 +103,20 @@ float towards_zero(double sum) {
                                                                        : nearest;
 }
 
+void count_mma(const Thread& thread, const double (&a)[16][16], const double (&b)[8][16], int depth) {
+  Site& counts = counts_at(thread);
+  ++counts.mmas;
+  for (int k = 0; k < depth; ++k) {
+    int rows = 0, columns = 0;
+    for (const auto& row : a) rows += row[k] != 0;
+    for (const auto& column : b) columns += column[k] != 0;
+    counts.mma_products += rows * columns;
+  }
+}
+
 void multiply_blocks(void* const* records) {
   if (!is_whole_warp(records)) return;
   check_same_instruction<Product>(records);
-  if (launch.tally != nullptr) ++launch.tally->mmas;
   const int in_word = 4 / static_cast<Product*>(records[0])->element_bytes, depth = 8 * in_word;
   double a[16][16], b[8][16];
   for (int lane = 0; lane < kWarpLanes; ++lane) {
@@ -115,6 +125,7 @@ void multiply_blocks(void* const* records) {
     for (int i = 0; i < 4; ++i) unpack(product, product.a[i], &a[g + i % 2 * 8][(t + i / 2 * 4) * in_word]);
     for (int i = 0; i < 2; ++i) unpack(product, product.b[i], &b[g][(t + i * 4) * in_word]);
   }
+  if (launch.tally != nullptr) count_mma(*static_cast<Product*>(records[0])->thread, a, b, depth);
   for (int lane = 0; lane < kWarpLanes; ++lane) {
     Product& product = *static_cast<Product*>(records[lane]);
     const int g = lane / 4, t = lane % 4;

@@ -3,11 +3,14 @@
 #include "traffic.h"
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_map>
 #include <vector>
 
 #include "launch.h"
 #include "progress.h"
+#include "scratch.h"
+#include "sites.h"
 
 namespace emulator {
 namespace {
@@ -27,6 +30,7 @@ struct Request {
   Kind kind;
   unsigned bytes, lanes;
   int warp;
+  uint32_t site;
   size_t next;  // In program order.
   Place places[kWarpLanes];
 
@@ -34,16 +38,15 @@ struct Request {
 };
 
 // A ring through `next`. Entry 0 is no request, and marks both ends.
-std::vector<Request> open_requests;
-std::unordered_map<uint64_t, size_t> request_at_moment;
+Scratch<std::vector<Request>> open_requests;
+Scratch<std::unordered_map<uint64_t, size_t>> request_at_moment;
 size_t last_request_of_lane[kWarpLanes];
 uint32_t requests_of_block;
-uint64_t blocks_counted;
+uint64_t bytes_of_thread[kMaxThreads][2][3];
 
 void forget_requests() {
   open_requests.assign(1, Request{});
-  // Clearing would cost as much as the largest table that there ever was.
-  request_at_moment = decltype(request_at_moment)();
+  request_at_moment.release();
   std::fill_n(last_request_of_lane, kWarpLanes, 0);
 }
 
@@ -53,7 +56,8 @@ void join_request(uint64_t moment, bool is_shared, Kind kind, unsigned bytes, co
   for (;; moment = mix(moment, 1)) {
     const auto [entry, is_new] = request_at_moment.try_emplace(moment, open_requests.size());
     if (is_new) {
-      open_requests.push_back({is_shared, kind, bytes, 0, running->warp(), open_requests[last].next, {}});
+      open_requests.push_back(
+          {is_shared, kind, bytes, 0, running->warp(), site_of(*running), open_requests[last].next, {}});
       open_requests[last].next = entry->second;
     }
     Request& request = open_requests[entry->second];
@@ -67,6 +71,8 @@ void join_request(uint64_t moment, bool is_shared, Kind kind, unsigned bytes, co
 
 // An instruction moves 1, 2, 4, 8 or 16 bytes a lane, so any other size takes several.
 void count_access(const Access& access, bool is_shared, Place place) {
+  uint64_t& most = launch.tally->most_bytes_of_a_thread[is_shared][int(access.kind)];
+  most = std::max(most, bytes_of_thread[running->rank][is_shared][int(access.kind)] += access.bytes);
   const size_t piece = std::min(access.bytes & -access.bytes, kWidestAccess);
   uint64_t moment = moment_of(static_cast<const Frame*>(running->frame));
   moment = mix(mix(moment, piece), 2 * int(access.kind) + is_shared);
@@ -124,7 +130,7 @@ void keep_touches(const Request& request, Tally& tally) {
     if (!request.has(lane)) continue;
     const Place& place = request.places[lane];
     tally.touches[tally.touch_count++] = {place.offset,
-                                          uint32_t(blocks_counted),
+                                          uint32_t(block_number),
                                           requests_of_block,
                                           int16_t(place.array),
                                           uint16_t(request.warp * kWarpLanes + lane),
@@ -137,8 +143,7 @@ void keep_touches(const Request& request, Tally& tally) {
 }  // namespace
 
 void start_counting_block() {
-  const uint3& index = launch.module->position->block_index;
-  blocks_counted = (uint64_t(index.z) * launch.grid.y + index.y) * launch.grid.x + index.x;
+  memset(bytes_of_thread, 0, thread_count * sizeof bytes_of_thread[0]);
   requests_of_block = 0;
   reset_progress();
   forget_requests();
@@ -163,7 +168,8 @@ void close_requests() {
   Tally& tally = *launch.tally;
   for (size_t index = open_requests[0].next; index != 0; index = open_requests[index].next) {
     const Request& request = open_requests[index];
-    Counts& counts = (request.is_shared ? tally.shared : tally.global)[int(request.kind)];
+    Site& site = sites[request.site];
+    Counts& counts = (request.is_shared ? site.shared : site.global)[int(request.kind)];
     ++counts.requests;
     counts.bytes += request.bytes * __builtin_popcount(request.lanes);
     counts.cost += request.is_shared ? conflicts_of(request) : sectors_of(request);

@@ -8,11 +8,7 @@
 
 namespace emulator {
 
-// These three structs are mirrored in tally.py.
-struct Counts {
-  uint64_t requests, bytes;
-  uint64_t cost;  // Sectors of global memory, or bank conflicts of shared memory.
-};
+// These two structs are mirrored in tally.py. The counts themselves are kept by site: see sites.h.
 
 // One lane's part in a request, kept for drawing.
 struct Touch {
@@ -25,8 +21,7 @@ struct Touch {
 };
 
 struct Tally {
-  Counts global[3], shared[3];  // By Kind.
-  uint64_t shuffles, barriers, mmas;
+  uint64_t most_bytes_of_a_thread[2][3];  // Global and shared, by Kind.
   Touch* touches;
   uint64_t touch_capacity, touch_count;
   uint64_t blocks_kept;  // `touches` is complete for this many blocks.

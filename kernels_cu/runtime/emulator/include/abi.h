@@ -38,6 +38,16 @@ struct Module {
   void (*run)(const char* values, size_t stride);
 };
 
+// A `__device__` or `__constant__` variable. Mirrored in native.py.
+struct Variable {
+  const char* name;
+  const char* begin;
+  size_t bytes;
+  size_t bytes_set;  // How much of it has a value, from an initialiser or from `set_constant`.
+  int element_code;  // See signature.cuh.
+  bool is_constant;
+};
+
 // Computes every lane's result of a warp-wide operation. `records` has an entry for each lane of the warp,
 // which is null if the lane does not take part.
 using Combine = void (*)(void* const* records);
@@ -56,13 +66,28 @@ EMULATOR_EXPORT unsigned emulator_ballot(const char* name, unsigned mask, bool p
 EMULATOR_EXPORT unsigned long long emulator_shuffle(const char* name, unsigned mask, unsigned long long value,
                                                     int source_lane);
 
+// Gives each lane in `mask` the value of every lane that takes part, and returns those lanes.
+EMULATOR_EXPORT unsigned emulator_gather(const char* name, unsigned mask, unsigned long long value,
+                                         unsigned long long* values);
+EMULATOR_EXPORT unsigned emulator_active_mask();
+EMULATOR_EXPORT void emulator_fence(bool is_device_wide);
+
+// cp.async, which fills the rest of `bytes` with zeros, and its groups. The data moves at once, but a checked
+// launch lets no thread use it before the wait.
+EMULATOR_EXPORT void emulator_copy_async(void* destination, const void* source, size_t bytes,
+                                         size_t source_bytes);
+EMULATOR_EXPORT void emulator_commit_copies();
+EMULATOR_EXPORT void emulator_wait_for_copies(size_t pending_groups);
+
 // ldmatrix, given the row that this lane has read, and mma.sync. Each waits for the whole warp.
 EMULATOR_EXPORT void emulator_load_blocks(unsigned* blocks, const unsigned* row, int count, bool transposed);
 EMULATOR_EXPORT void emulator_mma(float* c, const unsigned* a, const unsigned* b, int element_bytes,
                                   int fraction_bits);
 
-// The two halves of an atomic update. No other thread runs between them.
-EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes);
+// The two halves of an atomic update. No other thread runs between them. `may_be_read` says that other
+// threads can use a plain load meanwhile: a loop around atomicCAS starts with one, and one can save an
+// atomicMax.
+EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes, bool may_be_read);
 EMULATOR_EXPORT void emulator_atomic_store(void* address, const void* value, size_t bytes);
 
 // memcpy and memset, for a checked kernel.
@@ -74,6 +99,13 @@ EMULATOR_EXPORT void* emulator_memset(void* destination, int byte, size_t bytes)
 EMULATOR_EXPORT void* emulator_static_shared(const emulator::Module* module, const char* name,
                                              const size_t* extents, size_t alignment);
 EMULATOR_EXPORT void* emulator_dynamic_shared();
+
+// Between a pointer and the 32-bit address that PTX uses for shared memory.
+EMULATOR_EXPORT bool emulator_is_shared(const void* pointer);
+EMULATOR_EXPORT size_t emulator_shared_address(const void* pointer);
+EMULATOR_EXPORT void* emulator_shared_pointer(size_t address);
+
+EMULATOR_EXPORT void emulator_declare_variable(const emulator::Module* module, emulator::Variable* variable);
 
 // To and from a 16-bit floating-point format. Rounding is to nearest, with ties to even.
 EMULATOR_EXPORT unsigned short emulator_round16(double value, int fraction_bits);

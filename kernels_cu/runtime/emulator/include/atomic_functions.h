@@ -4,26 +4,38 @@
 
 #include "abi.h"
 
+namespace emulator {
+
+// A plain load of a running total is a race. One of a maximum or a flag is only a little out of date.
+constexpr bool atomicAdd_may_be_read = false, atomicSub_may_be_read = false, atomicInc_may_be_read = false,
+               atomicDec_may_be_read = false, atomicXor_may_be_read = false;
+constexpr bool atomicCAS_may_be_read = true, atomicExch_may_be_read = true, atomicMin_may_be_read = true,
+               atomicMax_may_be_read = true, atomicAnd_may_be_read = true, atomicOr_may_be_read = true;
+
+}  // namespace emulator
+
 // A function body that replaces `*address` by `updated`, an expression of `old`, and returns `old`. A
 // template that took a lambda would add a tenth to the time that a small kernel takes to compile.
-#define EMULATOR_UPDATE(T, updated)                 \
-  T old;                                            \
-  emulator_atomic_load(&old, address, sizeof(T));   \
-  const T next = updated;                           \
-  emulator_atomic_store(address, &next, sizeof(T)); \
+#define EMULATOR_UPDATE(name, T, updated)                                       \
+  T old;                                                                        \
+  emulator_atomic_load(&old, address, sizeof(T), emulator::name##_may_be_read); \
+  const T next = updated;                                                       \
+  emulator_atomic_store(address, &next, sizeof(T));                             \
   return old;
 
 // Each exists for the types that CUDA has it for, so that what compiles here also compiles there.
 #define EMULATOR_ATOMIC(name, T, updated) \
-  inline T name(T* address, T value) { EMULATOR_UPDATE(T, updated) }
+  inline T name(T* address, T value) { EMULATOR_UPDATE(name, T, updated) }
 
 #define EMULATOR_INTEGER_ATOMIC(name, updated) \
   EMULATOR_ATOMIC(name, int, updated)          \
   EMULATOR_ATOMIC(name, unsigned, updated)     \
   EMULATOR_ATOMIC(name, unsigned long long, updated)
 
-#define EMULATOR_COMPARE_AND_SWAP(T) \
-  inline T atomicCAS(T* address, T expected, T value) { EMULATOR_UPDATE(T, old == expected ? value : old) }
+#define EMULATOR_COMPARE_AND_SWAP(T)                             \
+  inline T atomicCAS(T* address, T expected, T value) {          \
+    EMULATOR_UPDATE(atomicCAS, T, old == expected ? value : old) \
+  }
 
 // clang-format off
 EMULATOR_INTEGER_ATOMIC(atomicAdd, old + value)

@@ -7,12 +7,14 @@
 #include "sync_functions.h"
 #include "vector_types.h"
 
-// The CPU has one kind of function and one kind of memory. `__shared__` is missing here because
-// rewrite.py replaces each declaration that has it.
+// The CPU has one kind of function and one kind of memory. `__shared__` and `__constant__` are missing here
+// because rewrite.py edits each declaration that has them, and in a user's kernel those with `__device__`
+// too.
 #define __global__
-#define __device__
 #define __host__
-#define __constant__
+#ifndef REFCONV_USERS_KERNEL
+#define __device__
+#endif
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __forceinline__ inline
@@ -20,6 +22,8 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // The host compiler does not know that other threads run during a barrier, so it gets no such promise.
 #define __restrict__
+
+#include "signature.cuh"
 
 #define NULL __null
 #define printf emulator_printf
@@ -71,5 +75,23 @@ template <typename Element>
 auto dynamic_shared(Element (*)[1]) -> Element (&)[] {
   return *static_cast<Element(*)[]>(emulator_dynamic_shared());
 }
+
+template <typename T>
+constexpr int kElementCode = signature::Type<T>::kCode;
+template <typename T>
+constexpr int kElementCode<const T> = kElementCode<T>;
+template <typename Row, size_t kRows>
+constexpr int kElementCode<Row[kRows]> = kElementCode<Row>;
+template <typename Row, size_t kRows>
+constexpr int kElementCode<const Row[kRows]> = kElementCode<Row>;
+
+// rewrite.py puts one of these after each `__constant__` or `__device__` variable.
+struct Declared : Variable {
+  template <typename T>
+  Declared(const char* name, T& variable, bool is_constant, bool is_set)
+      : Variable{name, (const char*)&variable, sizeof(T), is_set * sizeof(T), kElementCode<T>, is_constant} {
+    emulator_declare_variable(&module, this);
+  }
+};
 
 }  // namespace emulator

@@ -1,8 +1,7 @@
 // Follows a kernel's source, and exports the function that `emulator_entry` points to.
 #pragma once
 
-#include "abi.h"
-#include "signature.cuh"
+#include "cuda_runtime.h"
 
 namespace emulator {
 

@@ -46,6 +46,8 @@ inline double fma_to_odd(double x, double y, double z) {
     Scalar(int value) : Scalar(double(value)) {}                                                            \
     Scalar(unsigned value) : Scalar(double(value)) {}                                                       \
     Scalar(long long value) : Scalar(double(value)) {}                                                      \
+    Scalar(long value) : Scalar(double(value)) {}                                                           \
+    Scalar(unsigned long value) : Scalar(double(value)) {}                                                  \
     operator float() const { return emulator_widen16(__x, kFractionBits); }                                 \
   };                                                                                                        \
   struct alignas(4) Pair { Scalar x, y; };                                                                  \
@@ -89,5 +91,39 @@ inline double fma_to_odd(double x, double y, double z) {
   inline Pair __hmul2(Pair a, Pair b) { return a * b; }                                                     \
   inline Pair __hfma2(Pair a, Pair b, Pair c) { return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)}; }    \
   EMULATOR_ATOMIC(atomicAdd, Scalar, old + value)                                                           \
-  EMULATOR_ATOMIC(atomicAdd, Pair, old + value)
+  EMULATOR_ATOMIC(atomicAdd, Pair, old + value)                                                             \
+  EMULATOR_FLOAT16_INTRINSICS(Scalar, Pair, name)
+
+// As with intrinsics.h, the library's kernels go without these.
+#ifdef REFCONV_USERS_KERNEL
+#define EMULATOR_ROUNDED(Scalar, Pair, name, expression)                                                    \
+  inline Scalar h##name(Scalar value) { const double x = value; return expression; }                        \
+  inline Pair h2##name(Pair a) { return {h##name(a.x), h##name(a.y)}; }
+
+#define EMULATOR_FLOAT16_INTRINSICS(Scalar, Pair, name)                                                     \
+  EMULATOR_ROUNDED(Scalar, Pair, exp, exp(x))       EMULATOR_ROUNDED(Scalar, Pair, exp2, exp2(x))           \
+  EMULATOR_ROUNDED(Scalar, Pair, log, log(x))       EMULATOR_ROUNDED(Scalar, Pair, log2, log2(x))           \
+  EMULATOR_ROUNDED(Scalar, Pair, sin, sin(x))       EMULATOR_ROUNDED(Scalar, Pair, cos, cos(x))             \
+  EMULATOR_ROUNDED(Scalar, Pair, sqrt, sqrt(x))     EMULATOR_ROUNDED(Scalar, Pair, rsqrt, rsqrt(x))         \
+  EMULATOR_ROUNDED(Scalar, Pair, rcp, 1 / x)        EMULATOR_ROUNDED(Scalar, Pair, rint, rint(x))           \
+  EMULATOR_ROUNDED(Scalar, Pair, floor, floor(x))   EMULATOR_ROUNDED(Scalar, Pair, ceil, ceil(x))           \
+  EMULATOR_ROUNDED(Scalar, Pair, trunc, trunc(x))   EMULATOR_ROUNDED(Scalar, Pair, tanh, tanh(x))           \
+  EMULATOR_TO_INTEGER(Scalar, int, __##name##2int)                                                          \
+  inline Scalar __uint2##name##_rn(unsigned x) { return x; }                                                \
+  inline Scalar& operator++(Scalar& x) { return x += Scalar(1); }                                           \
+  inline Scalar __hfma_relu(Scalar x, Scalar y, Scalar z) { x = __hfma(x, y, z); return float(x) < 0 ? Scalar(0) : x; } \
+  inline bool __hne(Scalar x, Scalar y) { return x < y || x > y; }                                          \
+  inline int __hisinf(Scalar x) { return isinf(float(x)) ? (float(x) < 0 ? -1 : 1) : 0; }                   \
+  inline Pair operator-(Pair a) { return {-a.x, -a.y}; }                                                    \
+  inline Pair __hneg2(Pair a) { return -a; }                                                                \
+  inline Pair __habs2(Pair a) { return {__habs(a.x), __habs(a.y)}; }                                        \
+  inline Pair __h2div(Pair a, Pair b) { return a / b; }                                                     \
+  inline Pair __hmin2(Pair a, Pair b) { return {__hmin(a.x, b.x), __hmin(a.y, b.y)}; }                      \
+  inline Pair __hmax2(Pair a, Pair b) { return {__hmax(a.x, b.x), __hmax(a.y, b.y)}; }                      \
+  inline Pair __lowhigh2highlow(Pair a) { return {a.y, a.x}; }                                              \
+  inline Pair __low2##name##2(Pair a) { return {a.x, a.x}; }                                                \
+  inline Pair __high2##name##2(Pair a) { return {a.y, a.y}; }
+#else
+#define EMULATOR_FLOAT16_INTRINSICS(Scalar, Pair, name)
+#endif
 // clang-format on

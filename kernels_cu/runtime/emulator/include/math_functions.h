@@ -60,6 +60,19 @@ extern "C" double fma(double, double, double);
 extern "C" float fmaf(float, float, float);
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
 
+// sin(pi x) and cos(pi x). Whole quarter turns are taken out first, which is exact, and so are the zeros.
+inline void sincospi(double x, double* sine, double* cosine) {
+  const double halves = rint(2 * x), angle = (x - halves / 2) * 3.14159265358979323846;
+  const double s = sin(angle), c = cos(angle), turn[] = {s, c, 0 - s, -c};
+  const int quarter = isfinite(halves) ? int(fmod(halves, 4)) & 3 : 0;
+  *sine = turn[quarter], *cosine = turn[(quarter + 1) % 4];
+}
+inline void sincospif(float x, float* sine, float* cosine) {
+  double s, c;
+  sincospi(x, &s, &c);
+  *sine = s, *cosine = c;
+}
+
 inline float rsqrtf(float x) { return rsqrt(x); }
 inline float __expf(float x) { return expf(x); }
 inline float __logf(float x) { return logf(x); }

@@ -33,10 +33,12 @@ inline int __syncthreads_or(int predicate) { return emulator_barrier(predicate) 
 inline int __syncthreads_and(int predicate) { return emulator_barrier(!predicate) == 0; }
 inline void __syncwarp(unsigned mask = ~0u) { emulator_syncwarp(mask); }
 
-// One thread runs at a time, so every store is visible at once.
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __threadfence_system() {}
+inline unsigned __activemask() { return emulator_active_mask(); }
+
+// One thread runs at a time, so every store is visible at once. Only the check for races needs to know.
+inline void __threadfence() { emulator_fence(true); }
+inline void __threadfence_block() { emulator_fence(false); }
+inline void __threadfence_system() { emulator_fence(true); }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
   return emulator_ballot("__ballot_sync", mask, predicate);
