@@ -119,7 +119,9 @@ class RawKernel:
 def _snapshot(array: Any) -> Any:
     """A copy on the host: an array or, for Python's numbers, which have no dtype yet, a flat list."""
     if isinstance(array, np.ma.MaskedArray):
-        raise TypeError("array is a masked array, and a kernel would not see its mask: pass array.filled(...)")
+        raise TypeError(
+            "array is a masked array, and a kernel would not see its mask: pass array.filled(...)"
+        )
     if isinstance(array, np.ndarray | np.generic):
         copy = np.array(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None)
     elif foreign.is_array(array):

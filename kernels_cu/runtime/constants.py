@@ -19,14 +19,20 @@ def unknown(kernel: Kernel, name: str) -> ValueError:
 
 def encode(name: str, value: Any, element_code: int, size: int) -> bytes:
     """The first bytes of a variable of ``size`` bytes. ``value`` is an array, or a list of Python's numbers."""
+    if element_code == 0:
+        raise ValueError(f"set_constant: {name} is const, and so keeps the values that it was compiled with")
     element = Parameter(element_code)
     if isinstance(value, list):
         numbers = [element.by_value(number) for number in value]
         if any(number is None for number in numbers):
-            raise TypeError(f"set_constant: {name} was given {value!r:.60}; expected {element} for each element")
+            raise TypeError(
+                f"set_constant: {name} was given {value!r:.60}; expected {element} for each element"
+            )
         value = np.array(numbers, element.dtype)
     if element.dtype is not None and value.dtype != element.dtype:
-        raise TypeError(f"set_constant: {name} was given a {value.dtype} array; expected a {element.dtype} one")
+        raise TypeError(
+            f"set_constant: {name} was given a {value.dtype} array; expected a {element.dtype} one"
+        )
     if value.nbytes > size:
         raise ValueError(f"set_constant: {name} was given {value.nbytes} bytes, but it holds {size}")
     return value.tobytes()

@@ -12,7 +12,18 @@ from kernels_cu.runtime.kernel import Kernel
 
 PRELUDE = "refconv_prelude.h"
 
-_C_HEADERS = ("assert", "float", "inttypes", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
+_C_HEADERS = (
+    "assert",
+    "float",
+    "inttypes",
+    "limits",
+    "math",
+    "stddef",
+    "stdint",
+    "stdio",
+    "stdlib",
+    "string",
+)
 _HARMLESS = {
     *(f"{name}.h" for name in _C_HEADERS),
     *(f"c{name}" for name in _C_HEADERS),
@@ -100,7 +111,9 @@ def headers(kernel: Kernel) -> dict[str, str]:
         *(f"#define {name} {meaning}" for name, meaning in _MACROS.items() if is_wanted(name)),
     ]
     if "std" in words:
-        members = (f"typedef {_TYPES[name]} {name};" if name in _TYPES else f"using ::{name};" for name in in_std)
+        members = (
+            f"typedef {_TYPES[name]} {name};" if name in _TYPES else f"using ::{name};" for name in in_std
+        )
         lines.append(f"namespace std {{ {' '.join(members)} }}")
     empty = dict.fromkeys(sorted(_HARMLESS.intersection(_INCLUDE.findall(code))), "")
     return {**empty, PRELUDE: "".join(f"{line}\n" for line in lines)}

@@ -14,7 +14,10 @@ from kernels_cu.runtime.kernel import Kernel
 _TRACE = re.compile(r"<trace((?: 0x[0-9a-f]+)*)>")
 _LOCATION = re.compile(r"([^/\n]+?):([1-9]\d*)\b.*$", re.MULTILINE)
 _ADDRESS = re.compile(r"^0x[0-9a-f]+$", re.MULTILINE)
-_SYMBOLIZERS = (("addr2line", "-a", "-i", "-e"), ("llvm-symbolizer", "--addresses", "--functions=none", "--obj"))
+_SYMBOLIZERS = (
+    ("addr2line", "-a", "-i", "-e"),
+    ("llvm-symbolizer", "--addresses", "--functions=none", "--obj"),
+)
 
 
 class KernelError(RuntimeError):
@@ -54,7 +57,9 @@ def source_lines(kernel: Kernel, library: bytes, traces: Sequence[Sequence[int]]
         ]
         for offset, answer in zip(offsets, answers)
     }
-    return [list(dict.fromkeys(line for offset in trace for line in lines.get(offset, []))) for trace in traces]
+    return [
+        list(dict.fromkeys(line for offset in trace for line in lines.get(offset, []))) for trace in traces
+    ]
 
 
 def _symbolize(library: bytes, offsets: list[str]) -> str:

@@ -17,7 +17,9 @@ from collections.abc import Callable, Iterator
 from kernels_cu.runtime.emulator import tokens
 from kernels_cu.runtime.emulator.tokens import Edit
 
-_INSTRUCTION = re.compile(r"(?:@(?P<negated>!?)(?P<guard>%?\w+)\s+)?(?P<opcode>[\w.:]+)\s*(?P<operands>.*)", re.DOTALL)
+_INSTRUCTION = re.compile(
+    r"(?:@(?P<negated>!?)(?P<guard>%?\w+)\s+)?(?P<opcode>[\w.:]+)\s*(?P<operands>.*)", re.DOTALL
+)
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^]]*\]|[^,\s]+")
 _SHARED = r"\.shared(?:::cta)?"
 # An operand's bytes and fraction bits.
@@ -39,7 +41,9 @@ def translate(source: str) -> Iterator[Edit]:
         if template.startswith(".error"):  # A header's own refusal.
             continue
         try:
-            code = f"do {{ using namespace ::emulator::ptx; {' '.join(operands)} {_block(template)} }} while (0)"
+            code = (
+                f"do {{ using namespace ::emulator::ptx; {' '.join(operands)} {_block(template)} }} while (0)"
+            )
         except _NotEmulatedError as error:
             where = tokens.location(source, keyword.start())
             code = rf'asm(".error \"not emulated: the PTX instruction {error} at {where}. {_ADVICE}\"")'
@@ -66,7 +70,9 @@ def _parse(source: str, start: int) -> tuple[str, list[str], int]:
             opened = token.start()
         elif token[0] == ")":
             expression = re.sub(r"\n(#.*)?", " ", source[opened : token.end()])
-            operands.append(f"{'auto&&' if section == 1 else 'const auto'} __ptx_{len(operands)} = {expression};")
+            operands.append(
+                f"{'auto&&' if section == 1 else 'const auto'} __ptx_{len(operands)} = {expression};"
+            )
     return template, operands, start
 
 
@@ -130,7 +136,9 @@ def _address(operand: str) -> tuple[str, str]:
 
 
 def _assign(operand: str, count: int, call: str) -> str:
-    stores = (f"set({_variable(member)}, __result.at[{i}]);" for i, member in enumerate(_vector(operand, count)))
+    stores = (
+        f"set({_variable(member)}, __result.at[{i}]);" for i, member in enumerate(_vector(operand, count))
+    )
     return f"const Registers __result = {call}; {' '.join(stores)}"
 
 

@@ -17,7 +17,13 @@ from numpy.lib.array_utils import byte_bounds
 
 from kernels_cu.runtime import constants
 from kernels_cu.runtime.emulator import tally
-from kernels_cu.runtime.emulator.compiler import engine_library, kernel_library, require_compiler, scratch, warnings_about
+from kernels_cu.runtime.emulator.compiler import (
+    engine_library,
+    kernel_library,
+    require_compiler,
+    scratch,
+    warnings_about,
+)
 from kernels_cu.runtime.emulator.faults import kernel_error
 from kernels_cu.runtime.kernel import CompileError, Kernel, Launch
 from kernels_cu.runtime.signature import Signature

@@ -23,7 +23,7 @@
 // The host compiler does not know that other threads run during a barrier, so it gets no such promise.
 #define __restrict__
 
-#include "signature.cuh"
+#include "element_code.cuh"
 
 #define NULL __null
 #define printf emulator_printf
@@ -76,20 +76,13 @@ auto dynamic_shared(Element (*)[1]) -> Element (&)[] {
   return *static_cast<Element(*)[]>(emulator_dynamic_shared());
 }
 
-template <typename T>
-constexpr int kElementCode = signature::Type<T>::kCode;
-template <typename T>
-constexpr int kElementCode<const T> = kElementCode<T>;
-template <typename Row, size_t kRows>
-constexpr int kElementCode<Row[kRows]> = kElementCode<Row>;
-template <typename Row, size_t kRows>
-constexpr int kElementCode<const Row[kRows]> = kElementCode<Row>;
-
 // rewrite.py puts one of these after each `__constant__` or `__device__` variable.
 struct Declared : Variable {
   template <typename T>
   Declared(const char* name, T& variable, bool is_constant, bool is_set)
-      : Variable{name, (const char*)&variable, sizeof(T), is_set * sizeof(T), kElementCode<T>, is_constant} {
+      : Variable{
+            name,       (const char*)&variable, sizeof(T), is_set * sizeof(T), signature::kElementCode<T>,
+            is_constant} {
     emulator_declare_variable(&module, this);
   }
 };
