@@ -26,8 +26,8 @@ the thread*: first in its registers, then in its warp, then in its block, and on
 # Atomics
 # -------
 # ``dw[tap] += product`` would be a race. It is a load, an addition and a store, so two threads can load the
-# same old value, and then one product is lost. ``atomicAdd`` is *atomic*: it does all three as one step that
-# no other thread can come between.
+# same old value, and then one product is lost. The checked emulator reports that, with both threads.
+# ``atomicAdd`` is *atomic*: it does all three as one step that no other thread can come between.
 
 from functools import partial
 

@@ -22,7 +22,7 @@ class RawKernel:
     """Like ``cupy.RawKernel``, but it also runs inside :func:`emulate`, and it checks its arguments.
 
     On the emulator it is checked unless ``emulate(check=False)`` says otherwise, so a bad index or a race
-    raises :class:`KernelError` with the source line.
+    raises :class:`KernelError` with the source line. The compiler's warnings are issued there too.
 
     Args:
         code: CUDA C++ source. It needs no ``extern "C"``.

@@ -2,15 +2,19 @@
 
 import re
 import runpy
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.libraries import ROOT
+from tests.libraries import ROOT, slow
 
 FOLDER = ROOT / "tutorials" / "exercises"
 NAMES = sorted(path.stem for path in (FOLDER / "stubs").glob("*.*"))
+
+has_lines = sys.platform == "linux" and (shutil.which("addr2line") or shutil.which("llvm-symbolizer"))
 
 UNWRITTEN = "is not written yet"
 OVER = r"(?s)Correct on \d+ cases.*used [\d,]+ {}, budget [\d,]+: OVER BUDGET".format
@@ -65,6 +69,7 @@ def run(script, capsys):
 def test_the_solution_passes(run, name):
     status, output = run(name, "--solution")
     assert status == 0, output
+    assert "Warning" not in output
     assert int(re.search(r"Correct on (\d+) cases", output)[1]) > 100
 
 
@@ -74,6 +79,9 @@ def test_the_stub_fails_for_its_reason(run, name):
     assert status == 1
     assert re.search(STUB_FAILURES[name], output), output
     assert output.count("OVER BUDGET") <= 1
+    if "OVER BUDGET" in output:
+        assert re.search(rf"\d+% at {name}\.cu:\d+: ", output) or not has_lines, output
+        assert Path(re.search(r"touched what: (.*)", output)[1]).read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
@@ -104,6 +112,52 @@ def test_the_stub_fails_for_its_reason(run, name):
         ),
         ("band", "(left + 7) * stride", "left * stride", "The result is wrong"),
         ("fuse", "z < 0 ? 0 : z", "z", r"y is not relu"),
+        (
+            "warp_sum",
+            "atomicAdd(&dw[c * taps + tap], sum)",
+            "dw[c * taps + tap] += sum",
+            "global-memory race",
+        ),
+        (
+            "first_kernel",
+            "y[index] = sum",
+            "y[index] += sum",
+            r"(?s)^(?!.*no thread wrote).*cause: the kernel adds to y",
+        ),
+        ("first_kernel", "float sum = 0;", "float sum;", r"Warning: first_kernel.cu:\d+: .*sum.* uninitiali"),
+        slow(
+            "first_kernel",
+            "w[c * taps + tap]",
+            "w[c, tap]",
+            r"Warning: first_kernel.cu:14: .*(no effect|unused)",
+        ),
+        slow(
+            "first_kernel",
+            "0 <= i && i < size",
+            "0 <= i < size",
+            "Warning: first_kernel.cu:14: comparisons like",
+        ),
+        slow(
+            "halo",
+            "__shared__ float tile",
+            "float tile",
+            r"(?s)^(?!.*dropped).*__shared__ is missing from `tile`",
+        ),
+        slow("fuse", "y[index] = z", "y[index] += z", "cause: the kernel adds to y"),
+        (
+            "depthwise",
+            "np.repeat(x, filters // channels, axis=1)",
+            "np.tile(x, (1, filters // channels, 1, 1))",
+            r"\n +x = \[\[.*\n +w = \[\[.*\n +right y = \[\[.*\n +your y = \[\[",
+        ),
+        ("index_map", "low[1] + s", "low[0] + s", "The result is wrong"),
+        slow("coalesce", "filter[r * 3 + s]", "filter[s * 3 + r]", "The result is wrong"),
+        slow("banks", "[kTile + kTaps - 1][kTile + 1]", "[kTile][kTile + 1]", "out-of-bounds"),
+        slow("slide", "window[0][s] = window[1][s];", "", "The result is wrong"),
+        slow("wide_sum", "out + tap]", "out]", "The result is wrong"),
+        slow("outer", "my_w[j];", "my_w[i];", "The result is wrong"),
+        slow("gather", " * across.dilation", "", "The result is wrong"),
+        slow("swizzle", "(vector ^ row % 8)", "(vector | row % 8)", "race"),
         ("halo", "__syncthreads();", "", "race|unwritten shared memory"),
         (
             "warp_sum",
@@ -123,6 +177,117 @@ def test_a_mistake_gets_a_short_message(script, run, tmp_path, name, right, wron
     assert re.search(message, output), output
     assert "Traceback" not in output
     assert len(output.splitlines()) < 20
+
+
+def calling(library, call):
+    """The edit that makes a function return a library's result."""
+    return r'(?s)(\ndef [^\n]*.*?\n    """.*?"""\n)', rf"\1    import {library}\n    {call}\n"
+
+
+def in_one_thread():
+    """The edit that makes the first thread do the work of each in turn."""
+
+    def rewrite(kernel):
+        name, parameters, body = kernel.groups()
+        body = body.replace("blockIdx.x * blockDim.x + threadIdx.x", "me")
+        names = ", ".join(re.findall(r"(\w+)(?:,|$)", parameters))
+        loop = f"if (!threadIdx.x && !blockIdx.x) for (int i = 0; i < gridDim.x * 128; ++i) one(i, {names});"
+        return (
+            f"__device__ void one(int me, {parameters}){body}__global__ void {name}({parameters}) {{{loop}}}"
+        )
+
+    return r"(?s)__global__ void (\w+)\((.*?)\)(.*)", rewrite
+
+
+BUSY = "busiest thread, budget [\\d,]+: OVER BUDGET"
+SCALAR_FRAGMENT = """if (k < filters && out < size) {
+  float sum = 0;
+  for (int c = 0; c < channels; ++c) sum += float(w[k * channels + c]) * float(x[c * size + out]);
+  y[k * size + out] = sum;
+}"""
+SCALAR_BAND = """if (n < batch && out < outputs) {
+  float sum = 0;
+  for (int tap = 0; tap < taps; ++tap)
+    sum += float(w[tap]) * float(element(x + (n * channels + c) * size, out * stride - low + tap, size));
+  y[(n * channels + c) * outputs + out] = sum;
+}"""
+PIXEL_LOOP = """for i, j in np.ndindex(out_height, out_width):
+        y[:, :, i, j] = (sources[:, :, i : i + rows, j : j + columns] * w[:, 0]).sum((2, 3))
+    return y"""
+SERIAL_SUM = """if (threadIdx.x % 32 == 0) for (int i = term; i < min(term + 32, batch * outputs); ++i) {
+  const int signal = i / outputs * channels + c, out = i % outputs;
+  sum += dy[signal * outputs + out] * x[signal * size + out + tap];
+}
+if (threadIdx"""
+# Answers that give the right numbers without the exercise's technique: a name, the message, and edits.
+DODGES = [
+    ("output_size", "calls refconv", [calling("refconv", "refconv.conv([[0.0]], [[[0.0]]])")]),
+    ("depthwise", "calls refconv", [calling("refconv", "return refconv.conv(x, w, groups=x.shape[1])")]),
+    ("im2col", "calls refconv", [calling("refconv", "refconv.conv(x, x)")]),
+    ("grad_input", "calls refconv", [calling("refconv", "return refconv.conv_transpose(dy, w)")]),
+    ("index_map", "calls refconv", [calling("refconv", "refconv.conv([[0.0]], [[[0.0]]])")]),
+    (
+        "depthwise",
+        r"(?s)lines of Python.*OVER BUDGET.*% at depthwise.py",
+        [(r"(?s)for r, s in.*", PIXEL_LOOP)],
+    ),
+    ("first_kernel", BUSY, [in_one_thread()]),
+    *((name, BUSY, [in_one_thread()]) for name in ("wide_sum", "slide", "outer", "fuse")),
+    ("coalesce", "OVER BUDGET", [in_one_thread()]),
+    ("halo", BUSY, [(r"cell = thread;(.*)cell \+= kTile \* kTile", r"cell = 0; thread == 0 &&\1++cell")]),
+    (
+        "banks",
+        BUSY,
+        [(r"column = threadIdx.y;(.*)column \+= blockDim.y", r"column = 0; threadIdx.y == 0 &&\1++column")],
+    ),
+    ("warp_sum", BUSY, [(r"(?s)if \(term <.*if \(threadIdx", SERIAL_SUM)]),
+    (
+        "fragments",
+        "TOO FEW",
+        [(r"if \(k < filters.*", SCALAR_FRAGMENT), (r"(a|b)\[i\] = pack.*", r"\1[i] = 0;")],
+    ),
+    ("fragments", "global loads.*OVER BUDGET", [(r"if \(k < filters.*", SCALAR_FRAGMENT)]),
+    ("band", "TOO FEW", [(r"if \(n < batch && out.*", SCALAR_BAND), ("start < end", "false")]),
+    (
+        "gather",
+        BUSY,
+        [
+            (
+                r"a_tile\[i\]\[k\] \*",
+                "(top + i < pixels && start + k < terms ? entry(x, top + i, start + k, down, across, channels) : 0) *",
+            )
+        ],
+    ),
+    (
+        "swizzle",
+        "may not grow",
+        [(r"row \* kVectors \+ \(.*\)", "row * 9 + vector"), (r"(16|8) \* kVectors\]", r"\1 * 9]")],
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "edits"),
+    [(slow if index > 6 else pytest.param)(*dodge, id=dodge[0]) for index, dodge in enumerate(DODGES)],
+)
+def test_right_numbers_without_the_technique_do_not_pass(
+    script, run, monkeypatch, tmp_path, name, message, edits
+):
+    exercise = script["EXERCISES"][name]
+    monkeypatch.setitem(exercise.family, "max_cases", 8)
+    source = exercise.solution.read_text()
+    for pattern, replacement in edits:
+        source, count = re.subn(pattern, replacement, source)
+        assert count
+    answer = tmp_path / exercise.solution.name
+    answer.write_text(source)
+    status, output = run(name, "--file", str(answer))
+    assert status == 1
+    assert re.search(message, output), output
+
+
+def test_every_exercise_has_a_dodge():
+    assert {name for name, *_ in DODGES} == set(NAMES)
 
 
 def test_each_exercise_has_its_files_and_its_section(script):

@@ -6,9 +6,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from budgets import (
+    NO_CONFLICTS,
+    NO_SHARED_MEMORY,
+    Budget,
+    loaded_bytes,
+    loads_of_a_thread,
+    products_on_tensor_cores,
+    sectors,
+)
 from numpy.typing import NDArray
 
 import refconv
@@ -30,14 +39,6 @@ class MistakeError(Exception):
     """What is wrong with an answer, in words for its author."""
 
 
-class Budget(NamedTuple):
-    """A limit on one count from ``kernels_cu.count_traffic``."""
-
-    unit: str
-    count: Callable[[Any], int]
-    limit: int
-
-
 @dataclass(frozen=True)
 class Exercise:
     """``run`` makes a convolution out of an answer, which is a module or a ``RawKernel``."""
@@ -52,6 +53,7 @@ class Exercise:
     sample: Case | None = None
     """The problem on which the budgets are measured."""
     budgets: list[Budget] = field(default_factory=list)
+    """In the order in which they are checked: first the cost, and then the technique."""
 
     @property
     def stub(self) -> Path:
@@ -121,18 +123,9 @@ def gemm_operands(x: Array, w: Array, out_size: Shape) -> tuple[Array, int, int,
     return MEMORY.empty((len(x), *out_size, filters), x.dtype), pixels, filters, terms
 
 
-def sectors(limit: int) -> Budget:
-    return Budget("sectors", lambda t: t.global_loads.sectors + t.global_stores.sectors, limit)
-
-
-def loaded_bytes(limit: int) -> Budget:
-    return Budget("bytes of global loads", lambda t: t.global_loads.bytes, limit)
-
-
-NO_SHARED_MEMORY = Budget(
-    "bytes of shared-memory traffic", lambda t: t.shared_loads.bytes + t.shared_stores.bytes, 0
-)
-NO_CONFLICTS = Budget("bank conflicts", lambda t: t.shared_loads.conflicts + t.shared_stores.conflicts, 0)
+LOOP_OVER_TAPS = "Loop over the taps, and let NumPy take all the pixels at once."
+ONE_OUTPUT_EACH = "A thread should compute one output, so that they all work at once."
+NO_SCALAR_SUMS = "Load each operand only to fill a fragment, and store the sums that the MMAs give."
 DEPTHWISE_3X3 = dict(ranks=2, groups="depthwise", taps=3, paddings=1)
 POINTWISE = dict(ranks=1, taps=1, layout="channels_last")
 
@@ -158,7 +151,13 @@ def output_size(answer: Any, x: Array, w: Array, stride: Shape, padding: Pairs, 
     return y
 
 
-@exercise(2, ".py", dict(ranks=2, groups="depthwise", multipliers=[1, 2, 3]))
+@exercise(
+    2,
+    ".py",
+    dict(ranks=2, groups="depthwise", multipliers=[1, 2, 3]),
+    sample=depthwise_sample("forward", (1, 2, 40, 40), 3, 0),
+    budgets=[Budget("lines of Python", lambda steps: steps.total, 500, LOOP_OVER_TAPS, drawing=None)],
+)
 def depthwise(answer: Any, x: Array, w: Array) -> Array:
     """Write a depthwise convolution with a channel multiplier."""
     out_size = (size - taps + 1 for size, taps in zip(x.shape[2:], w.shape[2:]))
@@ -201,7 +200,14 @@ def index_map(answer: Any, x: Array, w: Array, stride: Shape, padding: Pairs, di
     return np.moveaxis((matrix @ w.reshape(len(w), -1).T).reshape(batch, *out_size, len(w)), -1, 1)
 
 
-@exercise(6, ".cu", dict(ranks=1, groups="depthwise"))
+@exercise(
+    6,
+    ".cu",
+    dict(ranks=1, groups="depthwise"),
+    sample=depthwise_sample("forward", (2, 3, 100), 9, 4),
+    # An output takes 9 floats of x and 9 of w. This leaves room to sum in y itself, but not for a second output.
+    budgets=[loads_of_a_thread(128, ONE_OUTPUT_EACH)],
+)
 def first_kernel(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs) -> Array:
     """Give each output a thread."""
     (batch, channels, size), taps, (low, high) = x.shape, w.shape[2], padding[0]
@@ -215,7 +221,11 @@ IMAGES = (1, 2, 45, 61)
 
 
 @exercise(
-    7, ".cu", DEPTHWISE_3X3, sample=depthwise_sample("forward", IMAGES, 3, 1), budgets=[sectors(15_000)]
+    7,
+    ".cu",
+    DEPTHWISE_3X3,
+    sample=depthwise_sample("forward", IMAGES, 3, 1),
+    budgets=[sectors(15_000), loads_of_a_thread(128, ONE_OUTPUT_EACH)],
 )
 def coalesce(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Make a warp's loads share sectors."""
@@ -230,7 +240,7 @@ def coalesce(kernel: RawKernel, x: Array, w: Array) -> Array:
     ".cu",
     dict(ranks=2, groups="depthwise", taps=5, paddings=2),
     sample=depthwise_sample("forward", IMAGES, 5, 2),
-    budgets=[loaded_bytes(42_000)],
+    budgets=[loaded_bytes(42_000), loads_of_a_thread(64, "The block's threads should share the loading.")],
 )
 def halo(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Load a tile and its halo into shared memory."""
@@ -246,7 +256,11 @@ def halo(kernel: RawKernel, x: Array, w: Array) -> Array:
     ".cu",
     dict(ranks=1, groups="depthwise", taps=3, layout="channels_last"),
     sample=depthwise_sample("forward", (2, 67, 40), 3, 0, "channels_last"),
-    budgets=[NO_CONFLICTS, sectors(2_500)],
+    budgets=[
+        NO_CONFLICTS,
+        sectors(2_500),
+        loads_of_a_thread(256, "The block's threads should share the work."),
+    ],
 )
 def banks(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Read a column of a shared tile with no bank conflict."""
@@ -261,7 +275,11 @@ def banks(kernel: RawKernel, x: Array, w: Array) -> Array:
     ".cu",
     DEPTHWISE_3X3,
     sample=depthwise_sample("forward", IMAGES, 3, 1),
-    budgets=[loaded_bytes(75_000), NO_SHARED_MEMORY],
+    budgets=[
+        loaded_bytes(75_000),
+        NO_SHARED_MEMORY,
+        loads_of_a_thread(800, "A thread should walk down one column."),
+    ],
 )
 def slide(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Slide a window through registers."""
@@ -277,7 +295,11 @@ def slide(kernel: RawKernel, x: Array, w: Array) -> Array:
     dict(op="grad_weight", ranks=1, groups="depthwise"),
     sample=depthwise_sample("grad_weight", (3, 2, 335), 3, 0),
     # 6 weights, each with 8 blocks of 4 warps.
-    budgets=[Budget("atomic additions", lambda t: t.global_atomics.bytes // 4, 192), NO_SHARED_MEMORY],
+    budgets=[
+        Budget("atomic additions", lambda t: t.global_atomics.bytes // 4, 192, drawing={"argument": 2}),
+        NO_SHARED_MEMORY,
+        loads_of_a_thread(16, "A thread should load one term, and get the others by shuffles."),
+    ],
 )
 def warp_sum(kernel: RawKernel, dy: Array, x: Array, w_shape: Shape) -> Array:
     """Sum a weight gradient with warp shuffles."""
@@ -289,7 +311,15 @@ def warp_sum(kernel: RawKernel, dy: Array, x: Array, w_shape: Shape) -> Array:
     return dw
 
 
-@exercise(11, ".cu", dict(ranks=1, dtypes="float16"))
+@exercise(
+    11,
+    ".cu",
+    dict(ranks=1, dtypes="float16"),
+    sample=replace(
+        depthwise_sample("forward", (1, 2, 100), 5, 0), w_shape=(4, 2, 5), groups=1, dtype="float16"
+    ),
+    budgets=[loads_of_a_thread(64, ONE_OUTPUT_EACH)],
+)
 def wide_sum(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Sum float16 data in float32."""
     (batch, channels, size), (filters, _, taps) = x.shape, w.shape
@@ -298,7 +328,16 @@ def wide_sum(kernel: RawKernel, x: Array, w: Array) -> Array:
     return y
 
 
-@exercise(13, ".cu", dict(ranks=1, taps=1, dtypes="float16"))
+@exercise(
+    13,
+    ".cu",
+    dict(ranks=1, taps=1, dtypes="float16"),
+    sample=replace(
+        depthwise_sample("forward", (1, 32, 16), 1, 0), w_shape=(16, 32, 1), groups=1, dtype="float16"
+    ),
+    # The fragments of 4 MMAs are 3,072 bytes. Scalar sums would load ten times as much.
+    budgets=[products_on_tensor_cores(16 * 32 * 16), loaded_bytes(8_192, NO_SCALAR_SUMS)],
+)
 def fragments(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Fill a tensor core's fragments, for a convolution with one tap."""
     (batch, channels, size), filters = x.shape, len(w)
@@ -315,7 +354,12 @@ def fragments(kernel: RawKernel, x: Array, w: Array) -> Array:
     dict(ranks=1, groups="depthwise", dtypes="float16"),
     sample=replace(depthwise_sample("forward", (16, 1, 256), 31, 15), stride=(2,), dtype="float16"),
     # 16 warps, whose outputs read 45 inputs, or 3 steps. Without its padding, the first has 30.
-    budgets=[Budget("MMAs", lambda t: t.mmas, 47)],
+    budgets=[
+        Budget("MMAs", lambda t: t.mmas, 47, drawing={"block": 8}),
+        # 128 outputs of 31 taps, less the 120 that meet padding, in each of 16 signals.
+        products_on_tensor_cores((128 * 31 - 120) * 16),
+        loaded_bytes(80_000, NO_SCALAR_SUMS),
+    ],
 )
 def band(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs) -> Array:
     """Skip the zeros of a strided band."""
@@ -335,7 +379,11 @@ def band(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs) -
     POINTWISE,
     sample=pointwise_sample(32, 16, 20),
     # 32 patches, each with 8 floats for each of 20 terms.
-    budgets=[loaded_bytes(20_480), NO_SHARED_MEMORY],
+    budgets=[
+        loaded_bytes(20_480),
+        NO_SHARED_MEMORY,
+        loads_of_a_thread(800, "A thread should make one patch."),
+    ],
 )
 def outer(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Keep a tile of a GEMM in registers."""
@@ -344,7 +392,18 @@ def outer(kernel: RawKernel, x: Array, w: Array) -> Array:
     return y
 
 
-@exercise(16, ".cu", dict(ranks=2, layout="channels_last"))
+@exercise(
+    16,
+    ".cu",
+    dict(ranks=2, layout="channels_last"),
+    sample=replace(
+        depthwise_sample("forward", (1, 6, 6, 8), 3, 1, "channels_last"), w_shape=(8, 3, 3, 8), groups=1
+    ),
+    # The 12 numbers of the axes, and a float of each tile in each of 18 steps, are 192 bytes.
+    budgets=[
+        loads_of_a_thread(288, "A thread should load one entry of each tile, and read the rest from there.")
+    ],
+)
 def gather(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs, dilation: Shape) -> Array:
     """Gather a tile of an implicit GEMM, with any stride and dilation."""
     axes = [
@@ -362,7 +421,25 @@ def gather(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs,
     ".cu",
     dict(POINTWISE, dtypes="float16", channel_multiple=8),
     sample=pointwise_sample(32, 16, 128, "float16"),
-    budgets=[NO_CONFLICTS],
+    budgets=[
+        NO_CONFLICTS,
+        Budget(
+            "bytes of shared memory",
+            lambda t: t.shared_bytes,
+            3_072,
+            "The tiles may not grow.",
+            share=lambda _: 0,
+            drawing=None,
+        ),
+        Budget(
+            "bytes of shared loads",
+            lambda t: t.shared_loads.bytes,
+            24_576,
+            "The fragments must come from the tiles.",
+            is_floor=True,
+        ),
+        products_on_tensor_cores(32 * 16 * 128),
+    ],
 )
 def swizzle(kernel: RawKernel, x: Array, w: Array) -> Array:
     """Swizzle a tile, so that ldmatrix meets no bank conflict."""
@@ -378,7 +455,13 @@ def swizzle(kernel: RawKernel, x: Array, w: Array) -> Array:
     sample=pointwise_sample(32, 16, 4),
     # 512 outputs. Each loads 4 floats of x, 4 of w, a bias and a residual, and stores one.
     budgets=[
-        Budget("bytes of global memory", lambda t: t.global_loads.bytes + t.global_stores.bytes, 22_528)
+        Budget(
+            "bytes of global memory",
+            lambda t: t.global_loads.bytes + t.global_stores.bytes,
+            22_528,
+            drawing={"argument": 4},
+        ),
+        loads_of_a_thread(64, ONE_OUTPUT_EACH),
     ],
 )
 def fuse(kernel: RawKernel, x: Array, w: Array) -> Array:
@@ -390,6 +473,13 @@ def fuse(kernel: RawKernel, x: Array, w: Array) -> Array:
     # `check` knows only bare convolutions. So it supplies the cases, and the answer is judged here.
     try:
         assert_conv(y, x, w, bias=bias, residual=residual, activation="relu", layout="channels_last")
-    except AssertionError as error:
-        raise MistakeError(f"y is not relu(x w^T + bias + residual).\n{str(error).splitlines()[0]}") from None
+    except AssertionError:
+        right = refconv.conv(x, w, bias, residual=residual, activation="relu", layout="channels_last")
+        *pixel, k = worst = tuple(map(int, np.unravel_index(np.argmax(abs(y - right)), y.shape)))
+        with np.printoptions(precision=5, threshold=12, linewidth=200):
+            terms = (
+                f"x = {x[*pixel]}, w = {w[k, 0]}, bias = {bias[k]:.5g} and residual = {residual[worst]:.5g}"
+            )
+        message = f"y{list(worst)} is {y[worst]:.5g}; expected {right[worst]:.5g}, from {terms}"
+        raise MistakeError(f"y is not relu(x w^T + bias + residual).\n{message}") from None
     return refconv.conv(x, w, layout="channels_last")

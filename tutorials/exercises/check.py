@@ -5,109 +5,64 @@ from __future__ import annotations
 import argparse
 import difflib
 import os
-import re
-import runpy
 import signal
 import sys
-import textwrap
-import traceback
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from catalogue import EXERCISES, MEMORY, Exercise, MistakeError
+from answers import load
+from budgets import count_steps
+from catalogue import EXERCISES, MEMORY, Exercise
+from feedback import describe
 
 import kernels_cu
+from kernels_cu.runtime.emulator import CompileWarning
 from refconv.testing import check
-
-COMPILER_LINES = 12
-
-
-def load(exercise: Exercise, path: Path) -> Any:
-    """The answer in ``path``: a kernel, or the functions of a Python file."""
-    if exercise.suffix == ".cu":
-        filename = re.sub(r"\W", "_", path.stem, flags=re.ASCII) + ".cu"
-        return kernels_cu.RawKernel(path.read_text("utf-8"), exercise.name, filename=filename)
-    return Functions(path)
-
-
-class Functions:
-    """The functions of a Python file, as attributes."""
-
-    def __init__(self, path: Path) -> None:
-        self._found = runpy.run_path(str(path))
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if not callable(self._found.get(name)):
-            raise MistakeError(f"{name} is not written yet: the file has no function of that name.")
-        return partial(self._call, name)
-
-    def _call(self, name: str, *arguments: Any) -> Any:
-        try:
-            return self._found[name](*arguments)
-        except NotImplementedError:  # To `check` that skips a case, but an answer must take them all.
-            raise MistakeError(f"{name} is not written yet: it raises NotImplementedError.") from None
 
 
 def judge(exercise: Exercise, path: Path) -> bool:
     """Check the results and then the budgets, printing each verdict. Wrong results raise."""
     convolution = partial(exercise.run, load(exercise, path))
-    with kernels_cu.emulate(check=True):
-        report = check(convolution, to_device=MEMORY.upload, **exercise.family)
+    report = check(convolution, to_device=MEMORY.upload, **exercise.family)
     print(f"Correct on {report.total} cases.")
     if exercise.sample is None:
         return True
 
-    with kernels_cu.count_traffic() as traffic:
+    with kernels_cu.count_traffic() if exercise.suffix == ".cu" else count_steps(path) as used:
         result = exercise.sample.run(convolution, MEMORY.upload)
     exercise.sample.verify(result)
     print(f"With x of shape {exercise.sample.x_shape}:")
-    fits = [budget.count(traffic) <= budget.limit for budget in exercise.budgets]
-    for (unit, count, limit), is_within in zip(exercise.budgets, fits):
-        print(f"  used {count(traffic):,} {unit}, budget {limit:,}: {'ok' if is_within else 'OVER BUDGET'}")
-    return all(fits)
+    for budget in exercise.budgets:
+        print(f"  {budget.verdict(used)}")
+        if not budget.is_met(used):
+            print(*(f"    {line}" for line in budget.explain(used, exercise.name)), sep="\n")
+            return False
+    return True
 
 
-def describe(error: Exception, path: Path) -> str:
-    """What went wrong, without the checker's own traceback."""
-    text = str(error)
-    if isinstance(error, kernels_cu.CompileError):
-        lines = text.splitlines()
-        first = next((number for number, line in enumerate(lines) if "error" in line), 0)
-        return "\n".join(["It does not compile.", *lines[first:][:COMPILER_LINES]])
-    if isinstance(error, SyntaxError):
-        return "".join(traceback.format_exception_only(error)).rstrip()
+def attempt(exercise: Exercise, path: Path) -> bool:
+    """Judge an answer. Print each of the compiler's warnings once, and what went wrong."""
+    shown: set[str] = set()
+    show_others = warnings.showwarning
 
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    if isinstance(error, AssertionError) and not frames:
-        return describe_wrong_result(text, path)
-    if isinstance(error, kernels_cu.KernelError):
-        text = f"The emulator stopped the kernel.\n{text}"
-    elif not isinstance(error, MistakeError):
-        places = [f"\n    at {path.name}:{frame.lineno}: {frame.line}" for frame in frames[-1:]]
-        text = "".join([f"{type(error).__name__}: {text}", *places])
-    case = case_in("\n".join(getattr(error, "__notes__", [])))
-    return f"{text}\nThe case:\n{case}" if case and "not written yet" not in text else text
+    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if category is not CompileWarning:
+            show_others(message, category, *place)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            print(f"Warning: {message}")
 
-
-def describe_wrong_result(report: str, path: Path) -> str:
-    """Keep the cause, the smallest case and its errors from the report of ``check``."""
-    lines = ["The result is wrong."]
-    if cause := re.search(r"likely cause: .*(\n +or: .*)*", report):
-        lines.append(re.sub(r"\. If that is meant.*", ")", cause[0]))  # An exercise's arithmetic is fixed.
-    if case := case_in(report):
-        lines += ["The smallest failing case:", case]
-    errors = report.split("\n\nIn the first failing case")[0].split("\n\n")[-1]
-    lines.append(errors)
-    if path.suffix == ".cu" and re.search(r"\bnan\b", errors, re.IGNORECASE):
-        lines.append("The output starts as NaN, so a NaN usually means that no thread wrote that element.")
-    return "\n".join(lines)
-
-
-def case_in(report: str) -> str:
-    found = re.search(r"case = Case\('\w+', (.*?)\)\n *case\.verify", report, re.DOTALL)
-    return textwrap.indent(re.sub(r"\n +", "\n", found[1]), "    ") if found else ""
+    with warnings.catch_warnings(action="always", category=CompileWarning), kernels_cu.emulate(check=True):
+        warnings.showwarning = show
+        try:
+            return judge(exercise, path)
+        except Exception as error:
+            warnings.simplefilter("ignore", CompileWarning)  # Explaining may compile mended copies.
+            print(describe(error, exercise, path, has_warnings=bool(shown)))
+            return False
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -147,11 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not path.is_file():
         parser.error(f"there is no file {path}")
     print(f"Checking {os.path.relpath(path)}", flush=True)
-    try:
-        passed = judge(exercise, path)
-    except Exception as error:
-        print(describe(error, path))
-        passed = False
+    passed = attempt(exercise, path)
     print("Passed." if passed else "Not yet. For a hint, use --hint.")
     return 0 if passed else 1
 

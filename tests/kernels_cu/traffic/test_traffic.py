@@ -145,3 +145,25 @@ def test_a_launch_too_large_to_keep_is_still_counted(monkeypatch):
     assert traffic.global_loads.requests == 5
     with pytest.raises(ValueError, match="only the first 2 blocks"):
         traffic.draw(block=2)
+
+
+def test_the_busiest_thread_and_each_lines_share():
+    body = """__shared__ float s[40];
+    s[t] = x[t];
+    for (int i = 0; i < t * blockIdx.x; ++i) sum += get(true, x + i);
+    __syncthreads();
+    y[32 * blockIdx.x + t] = sum;"""
+    traffic = count(body, grid=3)
+    assert astuple(traffic.busiest_thread) == (4 + 4 * 62, 4, 0, 0, 4, 0)
+    assert traffic.shared_bytes == 160
+    lines = traffic.by_line()
+    assert sum(counts.global_loads.bytes for counts in lines.values()) == traffic.global_loads.bytes
+    if list(lines) != ["kernel.cu"]:  # Source lines need addr2line or llvm-symbolizer.
+        helper, fill, barrier, store = lines
+        assert (helper[:12], helper[-13:], fill) == (
+            "kernel.cu:3:",
+            "(from line 9)",
+            "kernel.cu:8: s[t] = x[t];",
+        )
+        assert (lines[helper].global_loads.bytes, lines[fill].global_loads.bytes) == (12 * 496, 384)
+        assert (lines[barrier].barriers, lines[store].global_stores.sectors) == (3, 12)

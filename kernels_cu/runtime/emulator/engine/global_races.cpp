@@ -4,8 +4,7 @@
 //   - Volatile accesses may carry a signal from one warp to another.
 //
 // Global memory is large and its history lasts for the whole launch, so less is kept. Memory is cut into
-// pages, and a page into cells as wide as its narrowest access. A cell remembers two reads and two other
-// accesses.
+// pages, and a page into cells as wide as its narrowest access. A cell remembers two visits of each kind.
 #include "global_races.h"
 
 #include <cstring>
@@ -29,11 +28,15 @@ struct Trail {
 };
 
 struct Page {
-  size_t cell_bytes = kWidestCell;
-  Trail reads, changes;
+  int cell_shift = __builtin_ctz(kWidestCell);
+  Trail trails[3];  // By Kind.
+
+  size_t cell_bytes() const { return size_t(1) << cell_shift; }
 };
 
 Scratch<std::unordered_map<uintptr_t, Page>> pages;
+Page* last_page;
+uintptr_t last_page_number;
 
 // A store is seen before it happens, when its value is not yet known.
 struct Overwrite {
@@ -47,19 +50,24 @@ Scratch<std::vector<Overwrite>> overwrites;
 Access overwriting_store;
 uint32_t overwriting_site;
 
-void narrow_cells(Page& page, size_t cell_bytes) {
-  for (Layer* layer :
-       {&page.reads.latest, &page.reads.unordered, &page.changes.latest, &page.changes.unordered}) {
-    if (layer->empty()) continue;
-    Layer finer(kPageBytes / cell_bytes);
-    for (size_t cell = 0; cell < finer.size(); ++cell)
-      finer[cell] = (*layer)[cell * cell_bytes / page.cell_bytes];
-    layer->swap(finer);
-  }
-  page.cell_bytes = cell_bytes;
+Page& page_numbered(uintptr_t number) {
+  if (last_page == nullptr || number != last_page_number)
+    last_page = &pages[number], last_page_number = number;
+  return *last_page;
 }
 
-Visit visit_in(const Layer& layer, size_t cell) { return layer.empty() ? Visit{} : layer[cell]; }
+void narrow_cells(Page& page, int cell_shift) {
+  for (Trail& trail : page.trails) {
+    for (Layer* layer : {&trail.latest, &trail.unordered}) {
+      if (layer->empty()) continue;
+      Layer finer(kPageBytes >> cell_shift);
+      for (size_t cell = 0; cell < finer.size(); ++cell)
+        finer[cell] = (*layer)[cell << cell_shift >> page.cell_shift];
+      layer->swap(finer);
+    }
+  }
+  page.cell_shift = cell_shift;
+}
 
 bool is_exchange_of_signals(const Visit& earlier, const Visit& visit) {
   if (earlier.kind() == Kind::kAtomic) return visit.is_volatile;
@@ -75,12 +83,13 @@ bool races(const Visit& earlier, const Visit& visit) {
          !is_ordered_before_now(earlier);
 }
 
-// Whether the latest change of a cell stands for the unordered ones before it. It does if they all stored
-// what it stored, or if it is an atomic that saw them all, as when the last block to finish resets their
+// Whether the latest visit of a trail stands for the unordered ones before it. For a reader, a store does, as
+// they all stored that value. For a writer, an atomic does, as when the last block to finish resets a
 // counter.
 bool stands_for_the_rest(const Visit& latest, const Visit& visit) {
-  const Kind successor = latest.kind() == Kind::kWrite ? Kind::kRead : Kind::kWrite;
-  return visit.kind() == successor && is_ordered_before_now(latest);
+  const bool is_value = latest.kind() == Kind::kWrite && visit.kind() == Kind::kRead;
+  const bool is_ticket = latest.kind() == Kind::kAtomic && visit.kind() == Kind::kWrite;
+  return (is_value || is_ticket) && is_ordered_before_now(latest);
 }
 
 [[noreturn]] void fail_global_race(const Access& access, uint32_t site, const Visit& earlier,
@@ -91,36 +100,51 @@ bool stands_for_the_rest(const Visit& latest, const Visit& visit) {
        describe(earlier).chars);
 }
 
-void check_cell(const Access& access, const Visit& visit, const Page& page, size_t cell,
-                const char* address) {
-  const Visit latest = visit_in(page.changes.latest, cell);
-  Visit unordered = visit_in(page.changes.unordered, cell);
-  if (unordered.time != 0 && stands_for_the_rest(latest, visit)) unordered = {};
-  for (const Visit& earlier :
-       {latest, unordered, visit_in(page.reads.latest, cell), visit_in(page.reads.unordered, cell)}) {
-    if (!races(earlier, visit)) continue;
-    if (earlier.kind() != visit.kind()) fail_global_race(access, visit.site, earlier, "");
-    overwrites.push_back({const_cast<char*>(address), page.cell_bytes, {}, earlier});
-    memcpy(overwrites.back().old_value, address, page.cell_bytes);
-    overwriting_store = access;
-    overwriting_site = visit.site;
+void judge(const Access& access, const Visit& visit, const Visit& earlier, char* cell, size_t bytes) {
+  if (!races(earlier, visit)) return;
+  if (earlier.kind() != visit.kind()) fail_global_race(access, visit.site, earlier, "");
+  overwrites.push_back({cell, bytes, {}, earlier});
+  memcpy(overwrites.back().old_value, cell, bytes);
+  overwriting_store = access;
+  overwriting_site = visit.site;
+}
+
+void check_cell(const Access& access, const Visit& visit, Page& page, size_t cell, char* address) {
+  for (Kind kind : {Kind::kWrite, Kind::kAtomic, Kind::kRead}) {
+    Trail& trail = page.trails[int(kind)];
+    if (trail.latest.empty() || (kind == visit.kind() && kind != Kind::kWrite)) continue;
+    judge(access, visit, trail.latest[cell], address, page.cell_bytes());
+    if (trail.unordered.empty() || trail.unordered[cell].time == 0) continue;
+    if (!stands_for_the_rest(trail.latest[cell], visit)) {
+      judge(access, visit, trail.unordered[cell], address, page.cell_bytes());
+    } else if (kind == Kind::kAtomic) {
+      trail.unordered[cell] = {};
+    }
   }
 }
 
 void remember(const Visit& visit, Page& page, size_t cell) {
-  Trail& trail = visit.kind() == Kind::kRead ? page.reads : page.changes;
-  const size_t cells = kPageBytes / page.cell_bytes;
-  trail.latest.resize(cells);
-  const Visit previous = trail.latest[cell], unordered = visit_in(trail.unordered, cell);
+  Trail& trail = page.trails[visit.kind_bits];
+  if (trail.latest.empty()) trail.latest.resize(kPageBytes >> page.cell_shift);
+  const Visit previous = trail.latest[cell];
   trail.latest[cell] = visit;
-  const bool is_overwritten = visit.kind() == Kind::kWrite && previous.kind() == Kind::kAtomic;
-  if (unordered.time != 0 && !is_overwritten && !is_ordered_before_now(unordered)) return;
-  if (previous.time != 0 && !is_ordered_before_now(previous)) {
-    trail.unordered.resize(cells);
-    trail.unordered[cell] = previous;
-  } else if (unordered.time != 0) {
-    trail.unordered[cell] = {};
-  }
+  if (previous.time == 0 || is_ordered_before_now(previous)) return;
+  if (trail.unordered.empty()) trail.unordered.resize(trail.latest.size());
+  Visit& unordered = trail.unordered[cell];
+  if (unordered.time == 0 || is_ordered_before_now(unordered)) unordered = previous;
+}
+
+// A thread that sums in memory makes the same two accesses over and over, and only the first can be news.
+bool is_repeat(const Access& access) {
+  const uintptr_t address = uintptr_t(access.address);
+  const Page& page = page_numbered(address / kPageBytes);
+  const Trail& trail = page.trails[int(access.kind)];
+  if (trail.latest.empty() || access.bytes != page.cell_bytes() || (address & (access.bytes - 1)) != 0)
+    return false;
+  const size_t cell = address % kPageBytes >> page.cell_shift;
+  const Visit& latest = trail.latest[cell];
+  const bool is_alone = trail.unordered.empty() || trail.unordered[cell].time == 0;
+  return is_alone && latest.time == now && latest.rank == running->rank && !latest.is_volatile;
 }
 
 }  // namespace
@@ -128,17 +152,21 @@ void remember(const Visit& visit, Page& page, size_t cell) {
 void check_global_access(const Access& access) {
   // A struct's copy may show its store before its load, so only the next change proves that a store is done.
   if (access.kind != Kind::kRead) check_stored_value();
-  if (access.kind == Kind::kAtomic || access.is_volatile) note_signal(access);
+  if (access.kind == Kind::kAtomic || access.is_volatile) {
+    note_signal(access);
+  } else if (is_repeat(access)) {
+    return;
+  }
   const Visit visit = visit_of(access);
   const uintptr_t begin = uintptr_t(access.address), end = begin + access.bytes;
-  const size_t width = (begin | end) & -(begin | end);
+  const int shift = __builtin_ctzll(begin | end);
   for (uintptr_t address = begin; address < end;) {
-    Page& page = pages[address / kPageBytes];
-    if (width < page.cell_bytes) narrow_cells(page, width);
-    const size_t cell = address % kPageBytes / page.cell_bytes;
-    check_cell(access, visit, page, cell, reinterpret_cast<const char*>(address));
+    Page& page = page_numbered(address / kPageBytes);
+    if (shift < page.cell_shift) narrow_cells(page, shift);
+    const size_t cell = address % kPageBytes >> page.cell_shift;
+    check_cell(access, visit, page, cell, reinterpret_cast<char*>(address));
     remember(visit, page, cell);
-    address += page.cell_bytes;
+    address += page.cell_bytes();
   }
 }
 
@@ -153,6 +181,7 @@ void check_stored_value() {
 
 void forget_global_accesses() {
   pages.release();
+  last_page = nullptr;
   overwrites.clear();
 }
 

@@ -64,6 +64,7 @@ EMULATOR_EXPORT void emulator_abandon_launch() {
   for (Thread& thread : threads) thread.fiber = nullptr;
   Fiber::abandon_pool();
   for (const Renewal& renewal : renewals) renewal.renew(renewal.object);
+  forget_global_accesses();
 }
 
 // What the last launch printed. Python writes it out, so that it also shows in a notebook.

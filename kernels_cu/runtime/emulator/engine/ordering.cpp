@@ -28,7 +28,6 @@ namespace {
 constexpr int kMaxWarps = kMaxThreads / kWarpLanes;
 enum Scope { kBlockScope, kDeviceScope, kScopes };
 
-uint64_t now = 0;
 uint64_t clocks[kMaxThreads][kWarpLanes];
 
 // The current block's fences of one scope. Each entry, one for a warp, is a time before which accesses count.

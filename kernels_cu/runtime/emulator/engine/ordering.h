@@ -36,9 +36,9 @@ void note_barrier();
 void note_syncwarp(int warp, unsigned lanes);
 void note_signal(const Access& access);  // An atomic, or a volatile access to global memory.
 
-// When the current block started, and when it last passed a barrier. Time only counts up, so nothing that is
-// stamped with it has to be cleared between blocks.
-inline uint64_t block_start, epoch_start;
+// Time counts those events, and only ever up, so nothing that is stamped with it has to be cleared between
+// blocks. An epoch starts with its block or at a barrier.
+inline uint64_t now, block_start, epoch_start;
 
 bool is_ordered_before_now(const Visit& visit);
 
