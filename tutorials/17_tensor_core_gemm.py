@@ -86,8 +86,8 @@ show_diff(source, ladder["pipelined"].source, names=("tensor_cores", "pipelined"
 # %%
 # Check it
 # --------
-# A missing wait is easy to overlook, because a copy has usually arrived by the time that it is used. The checked
-# emulator reports any use of a slot before its wait, as it does a missing barrier.
+# A missing wait is easy to overlook, because a copy has usually arrived by the time that it is used. The
+# checked emulator reports any use of a slot before its wait, as it does a missing barrier.
 
 machine = Machine()
 rng = np.random.default_rng(0)

@@ -22,7 +22,7 @@ class RawKernel:
     """Like ``cupy.RawKernel``, but it also runs inside :func:`emulate`, and it checks its arguments.
 
     On the emulator it is checked unless ``emulate(check=False)`` says otherwise, so a bad index or a race
-    raises :class:`KernelError` with the source line. The compiler's warnings are issued there too.
+    raises :class:`KernelError` with the source line. A line that the compiler doubts gets a warning.
 
     Args:
         code: CUDA C++ source. It needs no ``extern "C"``.
@@ -58,8 +58,8 @@ class RawKernel:
     def set_constant(self, name: str, array: Any) -> None:
         """Fill a ``__constant__`` variable for this object's later launches, on a GPU and on the emulator.
 
-        It does the job of ``cudaMemcpyToSymbol``. The values are copied now, and checked against the variable's
-        type and size at the next launch.
+        It does the job of ``cudaMemcpyToSymbol``. The values are copied now, and checked against the
+        variable's type and size at the next launch.
 
         Args:
             name: The variable.

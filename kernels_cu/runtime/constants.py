@@ -18,7 +18,7 @@ def unknown(kernel: Kernel, name: str) -> ValueError:
 
 
 def encode(name: str, value: Any, element_code: int, size: int) -> bytes:
-    """The first bytes of a variable of ``size`` bytes. ``value`` is an array, or a list of Python's numbers."""
+    """The first bytes of a variable of ``size`` bytes. ``value`` is an array, or a list of numbers."""
     if element_code == 0:
         raise ValueError(f"set_constant: {name} is const, and so keeps the values that it was compiled with")
     element = Parameter(element_code)

@@ -23,8 +23,8 @@ def emulate(arch: str = "sm_80", check: bool | None = None) -> Iterator[None]:
 
     Args:
         arch: The GPU architecture to plan and compile for.
-        check: Raise :class:`KernelError` for an out-of-bounds or misaligned access, a shared-memory
-            race, a read of unwritten shared memory or a divergent barrier. This is slower. By default,
+        check: Raise :class:`KernelError` for an out-of-bounds or misaligned access, a race, a use of
+            memory that is not ready or a divergent barrier. This is slower. By default,
             your own kernels (:class:`RawKernel`) are checked and the library's are not.
 
     Example:

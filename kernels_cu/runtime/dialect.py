@@ -1,14 +1,17 @@
 """What CUDA from books and blogs expects of its compiler, and neither NVRTC nor the emulator has by itself.
 
-nvcc reads the host's standard headers, so kernels include ``<stdio.h>`` and use ``uint32_t`` without a thought.
-Here such a header is empty, and a prelude defines those of its names that the source uses and does not define.
+nvcc reads the host's standard headers, so kernels include ``<stdio.h>`` and use ``uint32_t`` without a
+thought. Here such a header is empty, and a prelude defines the names that the source uses but never defines.
+What cannot be had gets a one-line error, and what is probably a slip gets a warning.
 """
 
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Iterable
 
-from kernels_cu.runtime.kernel import Kernel
+from kernels_cu.runtime.kernel import CompileWarning, Kernel
 
 PRELUDE = "refconv_prelude.h"
 
@@ -67,14 +70,26 @@ _MACROS = {
     "M_SQRT2": "1.41421356237309504880",
     "M_SQRT1_2": "0.70710678118654752440",
 }
+# C++ computes in double for integers, and for a float beside a double. CUDA alone finds such calls ambiguous.
+_UNARY = re.compile(r"fabs|(sq|cb)rt|exp2?|log(2|10|1p)?|a?(sin|cos|tan)h?|erfc?|floor|ceil|round|trunc")
+_BINARY = re.compile(r"pow|atan2|hypot|copysign|f(max|min|mod)")
+_PROMOTION = """namespace refconv_prelude {
+template <typename X, typename Y, typename = void> struct Wide {};
+template <typename X, typename Y> struct Wide<X, Y, decltype(void(X() % Y()))> { using Type = double; };
+template <> struct Wide<float, double> { using Type = double; };
+template <> struct Wide<double, float> { using Type = double; };
+}"""
+_PROMOTED = "__device__ typename refconv_prelude::Wide"
 _ALSO_IN_STD = re.compile(
-    r"u?int\w+_t|size_t|ptrdiff_t|abs|f(abs|ma|max|min|mod)|(sq|cb)rt|exp2?|log(2|10|1p)?|pow|a?(sin|cos|tan)h?"
-    r"|atan2|erfc?|floor|ceil|round|trunc|hypot|copysign|is(nan|inf|finite)|min|max"
+    rf"u?int\w+_t|size_t|ptrdiff_t|abs|fma|is(nan|inf|finite)|min|max|{_UNARY.pattern}|{_BINARY.pattern}"
 )
 
+_CHAINED = re.compile(r"\b\d+\s*<=?\s*\w+\s*<=?[\w\s+*-]+(?:[)?;]|&&|\|\|)")
+_CALLER_OF_RAW_KERNEL = 5
+
 _HOST_CODE = (
-    "RawKernel compiles device code only. Leave out main(), the cuda... calls and <<<...>>>: make the arrays in "
-    "Python, and launch with kernel(grid, block, args)"
+    "RawKernel compiles device code only. Leave out main(), the cuda... calls and <<<...>>>: make the "
+    "arrays in Python, and launch with kernel(grid, block, args)"
 )
 _HOST_LINE = re.compile(r"<<<|\bcuda[A-Z]\w+|<iostream>|\bstd::(cout|vector)\b")
 _NO_LIBRARY = "a kernel has no C++ standard library. CUDA's own min, max, sqrtf and the like need no header"
@@ -88,9 +103,9 @@ _NOT_EMULATED = {
     ),
     r"<cuda/|\bcuda::": "libcu++. Use CUDA's built-in functions, such as atomicAdd and __threadfence",
     r"\b(tex\dD\w*|surf\dD\w+|cuda(Texture|Surface)Object_t)\b": "textures. Read through a const pointer",
-    r"\b(this_cluster|cluster_group|__cluster_dims__)\b": "clusters. Pass data between blocks in global memory",
+    r"\b(this_cluster|cluster_group|__cluster_dims__)\b": "clusters. Pass data on through global memory",
     r"<curand": "cuRAND. Draw the numbers with NumPy, and pass them as an array",
-    r"\b__(shfl(_up|_down|_xor)?|ballot|any|all)\s*\(": "warp functions without a mask. Use their _sync forms",
+    r"\b__(shfl(_up|_down|_xor)?|ballot|any|all)\s*\(": "warp calls with no mask. Use their _sync forms",
 }
 
 
@@ -109,14 +124,28 @@ def headers(kernel: Kernel) -> dict[str, str]:
     lines = [
         *(f"typedef {meaning} {name};" for name, meaning in _TYPES.items() if is_wanted(name)),
         *(f"#define {name} {meaning}" for name, meaning in _MACROS.items() if is_wanted(name)),
+        *_overloads(sorted(set(re.findall(r"(\w+)\s*\(", code)))),
     ]
-    if "std" in words:
+    if re.search(r"\bstd::|\bnamespace\s+std\b", code):
         members = (
             f"typedef {_TYPES[name]} {name};" if name in _TYPES else f"using ::{name};" for name in in_std
         )
         lines.append(f"namespace std {{ {' '.join(members)} }}")
     empty = dict.fromkeys(sorted(_HARMLESS.intersection(_INCLUDE.findall(code))), "")
     return {**empty, PRELUDE: "".join(f"{line}\n" for line in lines)}
+
+
+def _overloads(called: list[str]) -> list[str]:
+    unary = [
+        f"template <typename X> {_PROMOTED}<X, X>::Type {name}(X x) {{ return {name}(double(x)); }}"
+        for name in filter(_UNARY.fullmatch, called)
+    ]
+    binary = [
+        f"template <typename X, typename Y> {_PROMOTED}<X, Y>::Type {name}(X x, Y y)"
+        f" {{ return {name}(double(x), double(y)); }}"
+        for name in filter(_BINARY.fullmatch, called)
+    ]
+    return [_PROMOTION, *unary, *binary] if unary or binary else []
 
 
 def refusal(kernel: Kernel, line_number: int, is_emulated: bool) -> str | None:
@@ -131,6 +160,24 @@ def refusal(kernel: Kernel, line_number: int, is_emulated: bool) -> str | None:
     if re.search(r"#\s*include\s*<\w+>", line):
         return f"{where}: {_NO_LIBRARY}."
     return None
+
+
+def warnings_at(kernel: Kernel, found: Iterable[tuple[str, str]]) -> list[str]:
+    """A compiler's warnings, given as line numbers and texts, each with its line of source."""
+    lines, texts = kernel.source.split("\n"), {(int(number), text) for number, text in found}
+    for number, line in enumerate(_without_comments(kernel.source).split("\n"), 1):
+        if _CHAINED.search(line) and number not in dict(texts):  # Only g++ sees to this one.
+            texts.add((number, "comparisons like 'X<=Y<=Z' do not have their mathematical meaning"))
+    return [
+        f"{kernel.filename}:{number}: {text}\n    {''.join(lines[number - 1 : number]).strip()}"
+        for number, text in sorted(texts)
+    ]
+
+
+def warn(messages: Iterable[str]) -> None:
+    """For a backend's ``bind``. Python shows each message once for each line that launches the kernel."""
+    for message in messages:
+        warnings.warn(message, CompileWarning, stacklevel=_CALLER_OF_RAW_KERNEL)
 
 
 def _without_comments(source: str) -> str:

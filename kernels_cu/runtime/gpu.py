@@ -5,13 +5,14 @@ from __future__ import annotations
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cu.runtime import cublas, foreign, nvrtc, tensor_map
+from kernels_cu.runtime import constants, cublas, dialect, foreign, nvrtc, tensor_map
 from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Run
 from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.gemm import Gemm
@@ -80,12 +81,25 @@ def _gpu(number: int) -> Gpu:
     return Gpu(number)
 
 
+@dataclass
+class _Constant:
+    """A ``__constant__`` variable of a loaded kernel."""
+
+    memory: Any
+    element_code: int
+    size: int
+    value: Any = None
+    """The very object that it was last filled from."""
+
+
 class _Loaded(NamedTuple):
     raw: Any
     """CuPy's ``RawKernel``."""
     function: Any
     """What that calls on this device. Calling it directly saves a device query and a look-up."""
     signature: Signature
+    constants: list[_Constant]
+    warnings: list[str]
     static_shared_bytes: int
 
 
@@ -178,7 +192,9 @@ class Gpu(Backend):
 
     def bind(self, launch: Launch, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Run, list[Any]]:
         grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes
-        raw, function, signature, static_bytes = self._loaded.get(launch.kernel) or self._load(launch.kernel)
+        loaded = self._loaded.get(launch.kernel) or self._load(launch.kernel)
+        raw, function, signature, variables, doubts, static_bytes = loaded
+        dialect.warn(doubts)
         layouts = launch.tensor_maps
         maps = [tensor_map.UNUSED] * len(layouts)
         bound = list(signature.bind([*maps, *arguments[len(maps) :]], array_type))
@@ -199,6 +215,10 @@ class Gpu(Backend):
             with self._loading, self._cupy.cuda.Device(self._number) as device:
                 device.use()  # The driver needs a context, which a new thread does not have yet.
                 raw.max_dynamic_shared_size_bytes = max(raw.max_dynamic_shared_size_bytes, shared_bytes)
+        for name, value, variable in zip(launch.kernel.constants, launch.constants, variables):
+            if variable.value is not value:
+                self._fill(variable, constants.encode(name, value, variable.element_code, variable.size))
+                variable.value = value
         run = self._while_current(
             partial(function, grid, block, **({"shared_mem": shared_bytes} if shared_bytes else {}))
         )
@@ -213,6 +233,14 @@ class Gpu(Backend):
             run([*maps, *values[len(maps) :]])
 
         return run_with_maps, [*arguments[: len(maps)], *bound[len(maps) :]]
+
+    def _fill(self, variable: _Constant, data: bytes) -> None:
+        """Earlier launches on any stream still read the old values, and later ones the new."""
+        padded = np.frombuffer(data.ljust(variable.size, b"\0"), np.uint8)
+        with self._cupy.cuda.Device(self._number) as device:
+            device.synchronize()
+            variable.memory.copy_from_host(padded.ctypes.data, variable.size)
+            device.synchronize()
 
     def _encode(self, layout: TensorLayout | None, address: int) -> Any:
         """A tensor map, in the form in which CuPy passes it."""
@@ -244,6 +272,18 @@ class Gpu(Backend):
         with self._loading, self._cupy.cuda.Device(self._number), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "kernel.cubin" if cubin.image.startswith(b"\x7fELF") else "kernel.ptx")
             path.write_bytes(cubin.image)
-            raw = self._cupy.RawModule(path=str(path)).get_function(cubin.symbol)
+            module = self._cupy.RawModule(path=str(path))
+            raw = module.get_function(cubin.symbol)
+            variables = [_Constant(module.get_global(name), *facts) for name, *facts in cubin.constants]
             signature = Signature(kernel.name, cubin.parameter_codes)
-            return self._loaded.setdefault(kernel, _Loaded(raw, raw.kernel, signature, raw.shared_size_bytes))
+            return self._loaded.setdefault(
+                kernel,
+                _Loaded(
+                    raw,
+                    raw.kernel,
+                    signature,
+                    variables,
+                    nvrtc.warnings_in(kernel, cubin.log),
+                    raw.shared_size_bytes,
+                ),
+            )

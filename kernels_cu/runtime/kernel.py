@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from kernels_cu.runtime.tensor_map import TensorLayout
 
@@ -37,6 +38,8 @@ class Kernel:
     """It uses instructions that later GPUs lack, and so is compiled for ``sm_90a`` and not ``sm_90``."""
     folder: str = "include"
     """Where in this package its headers are looked for, before ``include/``."""
+    constants: tuple[str, ...] = ()
+    """The ``__constant__`` variables that each launch fills."""
 
     @property
     def name(self) -> str:
@@ -48,7 +51,7 @@ class Kernel:
         """The text of each header that it includes, directly or not, and of the one that describes it."""
         found: dict[str, str] = {}
         available = headers_in("include") | headers_in(self.folder)
-        wanted = ["signature.cuh", *_HEADER_NAME.findall(self.source)]
+        wanted = ["element_code.cuh", *_HEADER_NAME.findall(self.source)]
         while wanted:
             if (name := wanted.pop()) in available and name not in found:
                 found[name] = available[name]
@@ -67,6 +70,8 @@ class Launch:
     """Dynamic shared memory for each block."""
     tensor_maps: tuple[TensorLayout | None, ...] = ()
     """For its first arguments, which are given as arrays and reach it as tensor maps. None is unused."""
+    constants: tuple[Any, ...] = ()
+    """A value for each of the kernel's ``constants``."""
 
     @classmethod
     def thread_each(cls, kernel: Kernel, count: int, threads: int = 256) -> Launch:
@@ -90,6 +95,10 @@ class Launch:
 
 class CompileError(RuntimeError):
     """The compiler refused a kernel. The message holds its log."""
+
+
+class CompileWarning(UserWarning):
+    """The compiler accepts a line of a user's kernel, but it is probably a mistake."""
 
 
 @cache

@@ -103,7 +103,7 @@ class Traffic(Counts):
         barriers: ``__syncthreads`` calls, each counted once for every warp that makes it.
         mmas: Tensor-core products (``mma.sync``), each counted once for its warp.
         mma_products: The multiplications in those in which neither factor is zero.
-        busiest_thread: The most bytes that one thread moved, as ``global_loads``, ``shared_stores`` and so on.
+        busiest_thread: The most bytes that one thread moved, as ``global_loads``, ``shared_stores``, etc.
         shared_bytes: The most shared memory that a block had.
     """
 
@@ -131,8 +131,8 @@ class Traffic(Counts):
     def by_line(self) -> dict[str, Counts]:
         """The counts of each line that has any, in the order of the source.
 
-        A key is ``"kernel.cu:12: y[i] = x[i];"``: the innermost line in the kernel's own file, and in brackets
-        the outermost if that is another. Where source lines cannot be found, the one key is the file's name.
+        A key is ``"kernel.cu:12: y[i] = x[i];"``: the innermost line in the kernel's own file, and in
+        brackets the outermost if that is another. Without source lines, the key is the file's name.
         """
         found: dict[tuple[str, int, str], Counts] = {}
         for (kernel, library), launches in self._sites.items():

@@ -254,7 +254,8 @@ DODGES = [
         [
             (
                 r"a_tile\[i\]\[k\] \*",
-                "(top + i < pixels && start + k < terms ? entry(x, top + i, start + k, down, across, channels) : 0) *",
+                "(top + i < pixels && start + k < terms ?"
+                " entry(x, top + i, start + k, down, across, channels) : 0) *",
             )
         ],
     ),

@@ -37,7 +37,8 @@ class Budget:
 
     def verdict(self, used: Any) -> str:
         bound, miss = ("at least", "TOO FEW") if self.is_floor else ("budget", "OVER BUDGET")
-        return f"used {self.count(used):,} {self.unit}, {bound} {self.limit:,}: {'ok' if self.is_met(used) else miss}"
+        outcome = "ok" if self.is_met(used) else miss
+        return f"used {self.count(used):,} {self.unit}, {bound} {self.limit:,}: {outcome}"
 
     def explain(self, used: Any, name: str) -> list[str]:
         """The lines that spent the most, and where the drawing was saved."""

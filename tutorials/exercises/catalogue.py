@@ -205,7 +205,7 @@ def index_map(answer: Any, x: Array, w: Array, stride: Shape, padding: Pairs, di
     ".cu",
     dict(ranks=1, groups="depthwise"),
     sample=depthwise_sample("forward", (2, 3, 100), 9, 4),
-    # An output takes 9 floats of x and 9 of w. This leaves room to sum in y itself, but not for a second output.
+    # An output takes 9 floats of x and 9 of w. There is room to sum in y itself, but not for two outputs.
     budgets=[loads_of_a_thread(128, ONE_OUTPUT_EACH)],
 )
 def first_kernel(kernel: RawKernel, x: Array, w: Array, stride: Shape, padding: Pairs) -> Array:

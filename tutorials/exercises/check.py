@@ -19,7 +19,7 @@ from catalogue import EXERCISES, MEMORY, Exercise
 from feedback import describe
 
 import kernels_cu
-from kernels_cu.runtime.emulator import CompileWarning
+from kernels_cu.runtime.kernel import CompileWarning
 from refconv.testing import check
 
 

@@ -6,7 +6,6 @@ headers cannot. ``engine/`` schedules the threads and, in checked mode, examines
 
 from kernels_cu.runtime.emulator.backend import Emulator
 from kernels_cu.runtime.emulator.compiler import find_compiler
-from kernels_cu.runtime.emulator.diagnostics import CompileWarning
 from kernels_cu.runtime.emulator.faults import KernelError
 
-__all__ = ["CompileWarning", "Emulator", "KernelError", "find_compiler"]
+__all__ = ["Emulator", "KernelError", "find_compiler"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -12,11 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from kernels_cu.runtime import dialect
 from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Run
 from kernels_cu.runtime.devices import SHARED_KIB, Device
 from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.emulator import native
-from kernels_cu.runtime.emulator.diagnostics import CompileWarning
 from kernels_cu.runtime.gemm import Gemm, Stored
 from kernels_cu.runtime.kernel import Launch
 from refconv.dtypes import Array, DType
@@ -25,7 +24,6 @@ from refconv.memory import physical_bytes
 
 # Plans size their grids by this, and blocks run one after another, so more would only be slower.
 _MULTIPROCESSORS = 2
-_CALLER_OF_RAW_KERNEL = 4
 
 
 class Emulator(Backend):
@@ -95,8 +93,7 @@ class Emulator(Backend):
             )
         check = not launch.kernel.is_library if self.check is None else bool(self.check)
         kernel = native.load(launch.kernel, arch, check or bool(self.observers))
-        for message in kernel.warnings:
-            warnings.warn(message, CompileWarning, stacklevel=_CALLER_OF_RAW_KERNEL)
+        dialect.warn(kernel.warnings)
         run = partial(kernel.run, launch, shared_limit, self.observers)
         return run, list(kernel.signature.bind(arguments, array_type))
 

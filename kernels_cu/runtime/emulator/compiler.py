@@ -157,7 +157,8 @@ def _own_sources() -> dict[str, str]:
     paths = [*_INCLUDE.rglob("*.h"), *_ENGINE.glob("*.h"), *_ENGINE.glob("*.cpp")]
     modules = ("compiler", "rewrite", "tokens", "inline_ptx", "clang_copies", "diagnostics")
     paths += [_HERE / f"{name}.py" for name in modules]
-    return {path.relative_to(_HERE).as_posix(): path.read_text("utf-8") for path in paths}
+    paths.append(Path(dialect.__file__))
+    return {os.path.relpath(path, _HERE): path.read_text("utf-8") for path in paths}
 
 
 def _toolchain(compiler: Compiler) -> dict[str, object]:
@@ -215,7 +216,7 @@ def warnings_about(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -
             log = compiler.run(*flags, *diagnostics.WARNING_FLAGS, *depth, "unit.ii", folder=folder, log=True)
         return json.dumps(diagnostics.warnings_in(kernel, main_file(kernel), log)).encode()
 
-    inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "library": "warnings"}
+    inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "warnings": kernel.filename}
     return json.loads(disk.fetch({**_toolchain(compiler), **inputs}, build))
 
 

@@ -17,11 +17,6 @@ _STYLE = re.compile(
     r"suggest parentheses around (arithmetic|.[-+&]+. (inside|within|in operand))|suggest explicit braces"
     r"|op-parentheses|dangling-else|-Wpsabi|-Wdeprecated|-Wregister|-Wunknown|-Wignored-attributes"
 )
-_CHAINED = re.compile(r"\b\d+\s*<=?\s*\w+\s*<=?[\w\s+*-]+(?:[)?;]|&&|\|\|)")
-
-
-class CompileWarning(UserWarning):
-    """The compiler accepts a line of a user's kernel, but it is probably a mistake."""
 
 
 def explain(kernel: Kernel, main_file: str, log: str) -> str:
@@ -41,14 +36,6 @@ def explain(kernel: Kernel, main_file: str, log: str) -> str:
 
 def warnings_in(kernel: Kernel, main_file: str, log: str) -> list[str]:
     """The warnings about the kernel's own file, each with its line of source."""
-    lines = kernel.source.split("\n")
     pattern = rf"^(?:\./)?{re.escape(main_file)}:(\d+):\d+: warning: (.*)"
-    found = [(int(number), text) for number, text in re.findall(pattern, log, re.MULTILINE)]
-    found = [(number, re.sub(r" \[-W.*", "", text)) for number, text in found if not _STYLE.search(text)]
-    for number, line in enumerate(lines, 1):  # Most versions of clang say nothing about this one.
-        if _CHAINED.search(line.partition("//")[0]) and number not in dict(found):
-            found.append((number, "comparisons like 'X<=Y<=Z' do not have their mathematical meaning"))
-    return [
-        f"{main_file}:{number}: {text}\n    {''.join(lines[number - 1 : number]).strip()}"
-        for number, text in sorted(set(found))
-    ]
+    found = [item for item in re.findall(pattern, log, re.MULTILINE) if not _STYLE.search(item[1])]
+    return dialect.warnings_at(kernel, [(number, re.sub(r" \[-W.*", "", text)) for number, text in found])

@@ -24,7 +24,12 @@ _OPERAND = re.compile(r"\{[^}]*\}|\[[^]]*\]|[^,\s]+")
 _SHARED = r"\.shared(?:::cta)?"
 # An operand's bytes and fraction bits.
 _ELEMENTS = {"f16": (2, 10), "bf16": (2, 7), "tf32": (4, 10)}
-_ADVICE = "It runs mma.sync on floats, ldmatrix and cp.async. Put other PTX behind #ifndef REFCONV_EMULATOR, with a C++ twin"
+_ADVICE = (
+    "Only mma.sync on floats, ldmatrix and cp.async are. "
+    "Put other PTX behind #ifndef REFCONV_EMULATOR, with a C++ twin"
+)
+# The header's names, which a kernel's own variables could hide.
+_HELPER = re.compile(r"\b(?=(?:Bits|Registers|bits_of|set|pointer|multiply|load_matrices)\b)")
 
 _Translate = Callable[..., str]
 _TRANSLATIONS: dict[str, _Translate] = {}
@@ -41,9 +46,8 @@ def translate(source: str) -> Iterator[Edit]:
         if template.startswith(".error"):  # A header's own refusal.
             continue
         try:
-            code = (
-                f"do {{ using namespace ::emulator::ptx; {' '.join(operands)} {_block(template)} }} while (0)"
-            )
+            block = _HELPER.sub("::emulator::ptx::", _block(template))
+            code = f"do {{ {' '.join(operands)} {block} }} while (0)"
         except _NotEmulatedError as error:
             where = tokens.location(source, keyword.start())
             code = rf'asm(".error \"not emulated: the PTX instruction {error} at {where}. {_ADVICE}\"")'
@@ -170,7 +174,8 @@ def _copy(_: re.Match[str], destination: str, source: str, size: str, source_siz
     if source_size is not None and source_size.lstrip("%")[0].isalpha():  # It could be a predicate instead.
         raise ValueError
     to, origin = ", ".join(_address(destination)), " + ".join(_address(source))
-    return f"emulator_copy_async(pointer({to}), (const char*){origin}, {_bits(size)}, {_bits(source_size or size)});"
+    sizes = f"{_bits(size)}, {_bits(source_size or size)}"
+    return f"emulator_copy_async(pointer({to}), (const char*){origin}, {sizes});"
 
 
 @_instruction(r"cp\.async\.commit_group")

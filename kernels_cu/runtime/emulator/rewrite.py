@@ -11,8 +11,8 @@ reference to memory that the engine owns::
 
 The reference is static so that lambdas use it without capturing it, as they do a shared variable.
 
-A ``__constant__`` or ``__device__`` variable stays as it is, and is followed by an object that tells the engine
-its name and place. ``inline_ptx.py`` sees to ``asm`` statements.
+A ``__constant__`` or ``__device__`` variable stays as it is, and is followed by an object that tells the
+engine its name and place. ``inline_ptx.py`` sees to ``asm`` statements.
 """
 
 from __future__ import annotations
@@ -47,7 +47,8 @@ def _variable_edits(source: str) -> Iterator[Edit]:
         if start != last_start and not is_lambda and (statement := _variable_statement(source, start)):
             is_constant = int(any(token[0] == "__constant__" for token in statement))
             declared = (
-                f' static ::emulator::Declared __declared_{name}("{name}", {name}, {is_constant}, {int(is_set)});'
+                f" static ::emulator::Declared __declared_{name}"
+                f'("{name}", {name}, {is_constant}, {int(is_set)});'
                 for name, is_set in _declarators(statement)
             )
             yield statement[-1].end(), statement[-1].end(), "".join(declared)

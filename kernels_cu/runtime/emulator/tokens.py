@@ -28,7 +28,7 @@ def _landmarks(words: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def find(source: str, *words: str) -> Iterator[tuple[Token, int]]:
-    """Each use of one of ``words``, and where its statement begins. Listing every token would take far longer."""
+    """Each use of one of ``words``, and where its statement begins. Listing all tokens is far slower."""
     start, last = 0, max(map(source.rfind, words))
     for landmark in _landmarks(words).finditer(source):
         if landmark.start() > last:
@@ -40,7 +40,7 @@ def find(source: str, *words: str) -> Iterator[tuple[Token, int]]:
 
 
 def nested(source: str, start: int) -> Iterator[tuple[Token, int]]:
-    """The tokens from ``start`` on, each with the number of brackets around it. A bracket is outside itself."""
+    """The tokens from ``start`` on, each with the depth of brackets. A bracket is outside itself."""
     depth = 0
     for token in _TOKEN.finditer(source, start):
         if not token["directive"]:
@@ -51,7 +51,8 @@ def nested(source: str, start: int) -> Iterator[tuple[Token, int]]:
 
 def edited(source: str, edits: Iterable[Edit]) -> str:
     """Apply edits that do not overlap."""
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for start, end, text in sorted(edits):
         pieces += source[done:start], text
         done = end

@@ -8,6 +8,7 @@ import pytest
 
 import kernels_cu
 from kernels_cu import CompileError, KernelError, RawKernel
+from kernels_cu.runtime.kernel import CompileWarning
 from tests.libraries import run_python
 
 SCALE = "__global__ void scale(const float* x, float* y, float by) { y[threadIdx.x] = by * x[threadIdx.x]; }"
@@ -75,6 +76,15 @@ def test_wrong_arguments_are_refused(cuda):
 def test_a_compile_error_shows_its_line(cuda):
     with pytest.raises(CompileError, match=r"(?s)kernel\.cu[:(]3\b.*y\[t\] = missing;"):
         kernel("y[t] = missing;")(1, 1, (cuda.to_device(floats()), 0))
+
+
+def test_a_warning_shows_its_line(cuda):
+    doubtful = kernel("int unused;", "y[t] = y[n, t];", "if (0 <= t < n) y[t] = 0;")
+    with pytest.warns(CompileWarning) as caught:
+        doubtful(1, 1, (cuda.to_device(floats()), 0))
+    assert [str(warning.message)[:12] for warning in caught] == ["kernel.cu:4:", "kernel.cu:5:"]
+    assert str(caught[0].message).endswith("\n    y[t] = y[n, t];")
+    assert caught[0].filename == __file__
 
 
 def test_numpy_arrays_outside_emulate_are_told_what_to_do():

@@ -50,7 +50,7 @@ inline double fma_to_odd(double x, double y, double z) {
     Scalar(unsigned long value) : Scalar(double(value)) {}                                                  \
     operator float() const { return emulator_widen16(__x, kFractionBits); }                                 \
   };                                                                                                        \
-  struct alignas(4) Pair { Scalar x, y; };                                                                  \
+  struct alignas(4) Pair { Scalar x, y; EMULATOR_PAIR_CONSTRUCTORS(Scalar, Pair) };                         \
                                                                                                             \
   inline Scalar __float2##name(float x) { return x; }                                                       \
   inline Scalar __float2##name##_rn(float x) { return x; }                                                  \
@@ -96,6 +96,8 @@ inline double fma_to_odd(double x, double y, double z) {
 
 // As with intrinsics.h, the library's kernels go without these.
 #ifdef REFCONV_USERS_KERNEL
+#define EMULATOR_PAIR_CONSTRUCTORS(Scalar, Pair) Pair() = default; Pair(Scalar x, Scalar y) : x(x), y(y) {}
+
 #define EMULATOR_ROUNDED(Scalar, Pair, name, expression)                                                    \
   inline Scalar h##name(Scalar value) { const double x = value; return expression; }                        \
   inline Pair h2##name(Pair a) { return {h##name(a.x), h##name(a.y)}; }
@@ -124,6 +126,7 @@ inline double fma_to_odd(double x, double y, double z) {
   inline Pair __low2##name##2(Pair a) { return {a.x, a.x}; }                                                \
   inline Pair __high2##name##2(Pair a) { return {a.y, a.y}; }
 #else
+#define EMULATOR_PAIR_CONSTRUCTORS(Scalar, Pair)
 #define EMULATOR_FLOAT16_INTRINSICS(Scalar, Pair, name)
 #endif
 // clang-format on

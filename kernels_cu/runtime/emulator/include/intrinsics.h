@@ -108,6 +108,8 @@ inline long labs(long x) { return abs(x); }
 inline long long llabs(long long x) { return abs(x); }
 inline unsigned umin(unsigned x, unsigned y) { return min(x, y); }
 inline unsigned umax(unsigned x, unsigned y) { return max(x, y); }
+inline long long llmin(long long x, long long y) { return min(x, y); }
+inline long long llmax(long long x, long long y) { return max(x, y); }
 inline float nanf(const char*) { return __builtin_nanf(""); }
 inline double nan(const char*) { return __builtin_nan(""); }
 
@@ -153,12 +155,16 @@ inline float round_to_tf32(float x) {
 EMULATOR_TO_INTEGER(float, int, __float2int)
 EMULATOR_TO_INTEGER(float, unsigned, __float2uint)
 EMULATOR_TO_INTEGER(float, long long, __float2ll)
+EMULATOR_TO_INTEGER(float, unsigned long long, __float2ull)
+EMULATOR_TO_INTEGER(double, unsigned, __double2uint)
 EMULATOR_TO_INTEGER(double, int, __double2int)
 EMULATOR_TO_INTEGER(double, long long, __double2ll)
 inline float __int2float_rn(int x) { return x; }
 inline float __uint2float_rn(unsigned x) { return x; }
 inline float __ll2float_rn(long long x) { return x; }
 inline double __int2double_rn(int x) { return x; }
+inline double __uint2double_rn(unsigned x) { return x; }
+inline double __ll2double_rn(long long x) { return x; }
 inline float __double2float_rn(double x) { return x; }
 inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 inline int __double2loint(double x) { return __double_as_longlong(x); }
@@ -246,12 +252,26 @@ EMULATOR_REDUCTION(__reduce_or_sync, unsigned, total | value)
 EMULATOR_REDUCTION(__reduce_xor_sync, unsigned, total ^ value)
 #endif
 
+// Time is not modelled. The clock only advances, so that a loop that waits for it ends.
+inline long long clock64() {
+  static long long ticks = 0;
+  return ticks += 1000;
+}
+inline long clock() { return clock64(); }
+inline void __nanosleep(unsigned) {}
+
 // Memory
+
+// clang-format off
+EMULATOR_VECTORS(long, long)
+EMULATOR_VECTORS(ulong, unsigned long)
+// clang-format on
 
 inline size_t __cvta_generic_to_shared(const void* pointer) { return emulator_shared_address(pointer); }
 inline void* __cvta_shared_to_generic(size_t address) { return emulator_shared_pointer(address); }
 inline unsigned __isShared(const void* pointer) { return emulator_is_shared(pointer); }
-inline void __nanosleep(unsigned) {}
+inline unsigned __isGlobal(const void* pointer) { return !emulator_is_shared(pointer); }
+inline size_t __cvta_generic_to_global(const void* pointer) { return reinterpret_cast<size_t>(pointer); }
 #define __builtin_assume(...) void()
 
 // There are no caches to give hints to, and an atomic's scope makes no difference.

@@ -9,9 +9,9 @@ import pytest
 import kernels_cu
 from kernels_cu import CompileError, RawKernel
 from kernels_cu.runtime import nvrtc
-from kernels_cu.runtime.emulator import CompileWarning, find_compiler
+from kernels_cu.runtime.emulator import find_compiler
 from kernels_cu.runtime.emulator.compiler import require_compiler
-from kernels_cu.runtime.kernel import Kernel
+from kernels_cu.runtime.kernel import CompileWarning, Kernel
 from tests.libraries import run_python, slow
 
 pytestmark = pytest.mark.skipif(find_compiler() is None, reason="the emulator needs a C++ compiler")
@@ -71,7 +71,8 @@ def test_correct_code_gets_no_warning_and_unused_ptx_no_error():
     __device__ inline void never() { asm("trap;"); }
     template <int N = 1> __device__ int one() { return N; }
     struct Pair { int a; __device__ Pair& operator=(int v) { a = v; return *this; } };"""
-    body = """int unused;
+    body = """int unused, pointer = 0, set;
+    asm("mov.u32 %0, %%laneid;" : "=r"(set));
     auto twice = [] __device__ (int v) { return v << one() + 0; };
     if (n > 0 && n < 3 || n == 7) asm volatile("" : "+r"(n) :: "memory"); else n = 0;
     *y = 0 <= n && n < 4 ? twice(n) ^ n + 1 : 0;"""

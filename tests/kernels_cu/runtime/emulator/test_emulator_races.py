@@ -1,7 +1,7 @@
 """Races on global memory, unfinished copies and unset constants.
 
-Each fault is there only when ``bug`` is 1, so each test also rules out a false alarm. The cases of a table share
-one kernel, which is compiled once.
+Each fault is there only when ``bug`` is 1, so each test also rules out a false alarm. The cases of the table
+share one kernel, which is compiled once.
 """
 
 import shutil
@@ -143,7 +143,7 @@ CASES = {
     "a copy to global memory": ("copy_async<4>(bug ? y + i : s + t, x);", "bad copy: .*global to shared"),
     "an unset constant": (
         "v = bug ? unset[1] : given[1] + pair.second + table[0][0];",
-        r'read of an unset constant: .*byte 4 of __constant__ variable `unset`.*set_constant\("unset", array\)',
+        r'unset constant: .*byte 4 of __constant__ variable `unset`.*set_constant\("unset", array\)',
     ),
     "a store to a constant": ("(bug ? given : y)[0] = 0;", "write to a __constant__ variable: .*`given`"),
 }

@@ -18,7 +18,7 @@ from kernels_cu.runtime import nvrtc
 from kernels_cu.runtime.kernel import Kernel
 from tests.libraries import slow
 
-pytestmark = pytest.mark.filterwarnings("error::kernels_cu.runtime.emulator.CompileWarning")
+pytestmark = pytest.mark.filterwarnings("error::kernels_cu.runtime.kernel.CompileWarning")
 
 FOLDER = Path(__file__).parent / "textbook"
 
@@ -211,16 +211,21 @@ def test_the_rest_of_the_mathematics(run):
         "(sincosf(x, &a, &b), a / b)": math.tan(0.25),
         "erf(erfinvf(x)) + erfc(erfcinv(1e-20)) * 1e20": 1.25,
         "normcdff(x) - erf(x / M_SQRT2) / 2 + normcdfinv(normcdf(-3.0))": -2.5,
-        "(erfinv(1.0) == INFINITY) + (erfinvf(-1) < -FLT_MAX) + (erfcinv(2.0) < -DBL_MAX) + isnan(erfinv(2.0))": 4,
+        "(erfinv(1.0) == INFINITY) + (erfinvf(-1) < -FLT_MAX)": 2,
+        "(erfcinv(2.0) < -DBL_MAX) + isnan(erfinv(2.0))": 2,
+        "sqrt(int(64 * x)) + pow(x, 2.0) + pow(2, int(12 * x)) + std::fmax(1.0, x) + fmax(x, 0)": 13.3125,
+        "sizeof(sqrt(x)) + sizeof(pow(x, 2)) + sizeof(fmax(x, 0)) + __high2float(half2(x, 2 * x))": 12.5,
         "erfcx(30.0)": 0.018795888861416751,
         "exp10f(2) + rcbrtf(8) + norm3df(2, 3, 6) + rhypotf(3, 4)": 107.7,
         "ldexpf(x, 4) + frexpf(48, &n) + modff(2.5f, &a) + lroundf(2.5f) + pow(x, 2)": 8.3125,
-        "__float2int_rn(2.5f) + 10 * __float2int_ru(x) + 100 * __float2int_rd(-x) - 1.0 * __float2uint_rz(-4)": -88,
+        "__float2int_rn(2.5f) + 10 * __float2int_ru(x) + 100 * __float2int_rd(-x)": -88,
+        "__float2uint_rz(-4 * x)": 0,
         "(__float2int_rz(1e30f * x) == INT_MAX) + (__float2int_rn(-1e30f * x) == INT32_MIN)": 2,
         "__mul24(-3, 0x1000005) + __dp4a(0x01ff0203, 0x01020304, 100) + __sad(2, 9, 1)": 110,
         "__funnelshift_l(0xf0000000, 1, 4) + __funnelshift_r(0x20, 0, 5) + __brev(0x40000000)": 34,
         "__reduce_add_sync(1, 5) + __match_all_sync(1, x, &n)": 6,
-        "__half2float(hsqrt(x)) + __half2int_rn(hexp2(x * 12)) + __low2float(__hneg2(__float2half2_rn(x)))": 8.25,
+        "__half2float(hsqrt(x)) + __half2int_rn(hexp2(x * 12))": 8.5,
+        "__low2float(__hneg2(__float2half2_rn(x)))": -0.25,
         "sizeof(uintptr_t) + sizeof(int16_t) + (INT64_MIN < 0) + (UINT64_MAX > 0) + CUDART_PI_F / M_PI": 13,
     }
     body = "".join(f"y[{index}] = {expression};\n" for index, expression in enumerate(cases))
