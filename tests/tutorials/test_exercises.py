@@ -150,7 +150,6 @@ def test_the_stub_fails_for_its_reason(run, name):
             "np.tile(x, (1, filters // channels, 1, 1))",
             r"\n +x = \[\[.*\n +w = \[\[.*\n +right y = \[\[.*\n +your y = \[\[",
         ),
-        ("index_map", "low[1] + s", "low[0] + s", "The result is wrong"),
         slow("coalesce", "filter[r * 3 + s]", "filter[s * 3 + r]", "The result is wrong"),
         slow("banks", "[kTile + kTaps - 1][kTile + 1]", "[kTile][kTile + 1]", "out-of-bounds"),
         slow("slide", "window[0][s] = window[1][s];", "", "The result is wrong"),

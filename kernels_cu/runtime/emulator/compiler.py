@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from kernels_cu.runtime import cache as disk
@@ -35,7 +35,6 @@ _COMMON_FLAGS = (
 _ENGINE_FLAGS = (*_COMMON_FLAGS, "-O2", "-U_FORTIFY_SOURCE", "-fno-optimize-sibling-calls")
 _KERNEL_FLAGS = (
     *_COMMON_FLAGS,
-    "-w",
     "-fno-rtti",
     "-fno-stack-protector",
     # Kernels reinterpret memory freely, and a GPU's integers wrap.
@@ -187,37 +186,32 @@ def engine_library(compiler: Compiler) -> bytes:
 
 def kernel_library(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> bytes:
     """One kernel, with the exports of ``include/entry.h``."""
+    return _built(compiler, kernel, arch, check).partition(b"\n")[2]
+
+
+def warnings_about(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> list[str]:
+    """What the compiler doubts in a user's own file."""
+    return [] if kernel.is_library else json.loads(_built(compiler, kernel, arch, check).partition(b"\n")[0])
+
+
+def _built(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> bytes:
+    """One line of JSON, with the warnings, and then the library."""
 
     def build() -> bytes:
         with scratch() as folder:
             try:
                 (folder / "unit.ii").write_text(_host_source(compiler, kernel, arch, check), "utf-8")
                 _write_sources(kernel, folder)  # g++ quotes them in its errors.
-                _compile(compiler, check, folder)
+                log = _compile(compiler, kernel, check, folder)
                 compiler.run("-shared", "unit.o", *_link_flags(), "-o", "unit.so", folder=folder)
             except CompileError as error:
                 log = diagnostics.explain(kernel, main_file(kernel), str(error))
                 raise CompileError(f"cannot compile {kernel.entry} of {kernel.filename}: {log}") from None
-            return (folder / "unit.so").read_bytes()
+            warnings = [] if kernel.is_library else diagnostics.warnings_in(kernel, main_file(kernel), log)
+            return json.dumps(warnings).encode() + b"\n" + (folder / "unit.so").read_bytes()
 
     inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "check": check}
     return disk.fetch({**_toolchain(compiler), **inputs}, build)
-
-
-def warnings_about(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> list[str]:
-    """What the compiler doubts in the kernel's own file. Call it once the kernel has compiled."""
-
-    def build() -> bytes:
-        # g++ finds an uninitialised variable only when it optimises, which a checked build must not.
-        depth = ["-fsyntax-only"] if _is_clang(compiler) else ["-O1", "-Wmaybe-uninitialized", "-S"]
-        flags = [flag for flag in _KERNEL_FLAGS if flag != "-w"]
-        with scratch() as folder:
-            (folder / "unit.ii").write_text(_host_source(compiler, kernel, arch, check), "utf-8")
-            log = compiler.run(*flags, *diagnostics.WARNING_FLAGS, *depth, "unit.ii", folder=folder, log=True)
-        return json.dumps(diagnostics.warnings_in(kernel, main_file(kernel), log)).encode()
-
-    inputs = {"files": source_files(kernel), "entry": kernel.entry, "arch": arch, "warnings": kernel.filename}
-    return json.loads(disk.fetch({**_toolchain(compiler), **inputs}, build))
 
 
 def main_file(kernel: Kernel) -> str:
@@ -265,21 +259,25 @@ def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> s
     with scratch() as folder:
         _write_sources(kernel, folder)
         (folder / "unit.cpp").write_text("\n".join(unit) + "\n", "utf-8")
-        expanded = compiler.run(*_KERNEL_FLAGS, *macros, *includes, "-E", "unit.cpp", folder=folder)
+        expanded = compiler.run(*_KERNEL_FLAGS, "-w", *macros, *includes, "-E", "unit.cpp", folder=folder)
     return rewrite.to_host_cpp(expanded)
 
 
-def _compile(compiler: Compiler, check: bool, folder: Path) -> None:
-    """Turn ``unit.ii`` into ``unit.o``."""
-    source = "unit.ii"
+def _compile(compiler: Compiler, kernel: Kernel, check: bool, folder: Path) -> str:
+    """Turn ``unit.ii`` into ``unit.o``, and return the log."""
+    run = partial(compiler.run, *_KERNEL_FLAGS, _probe_flag(), folder=folder, log=True)
+    warn = ("-w",) if kernel.is_library else diagnostics.WARNING_FLAGS
     if not check:
-        flags = [*_KERNEL_FLAGS, *_FAST_FLAGS]
-    elif not _is_clang(compiler):
-        flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_GCC_CHECK_FLAGS]
-    else:
-        flags = [*_KERNEL_FLAGS, *_CHECK_FLAGS, *_CLANG_CHECK_FLAGS]
-        raw_ir = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
-        ir = compiler.run(*flags, _probe_flag(), *raw_ir, source, "-o", "-", folder=folder)
-        source = "unit.ll"
-        (folder / source).write_text(clang_copies.observe(ir), "utf-8")
-    compiler.run(*flags, _probe_flag(), "-c", source, "-o", "unit.o", folder=folder)
+        return run(*warn, *_FAST_FLAGS, "-c", "unit.ii", "-o", "unit.o")
+    if _is_clang(compiler):
+        flags = (*_CHECK_FLAGS, *_CLANG_CHECK_FLAGS)
+        log = run(
+            *warn, *flags, "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "unit.ii", "-o", "raw.ll"
+        )
+        (folder / "unit.ll").write_text(clang_copies.observe((folder / "raw.ll").read_text("utf-8")), "utf-8")
+        return log + run("-w", *flags, "-c", "unit.ll", "-o", "unit.o")
+    log = run(*warn, *_CHECK_FLAGS, *_GCC_CHECK_FLAGS, "-c", "unit.ii", "-o", "unit.o")
+    # g++ follows an uninitialised sum round a loop only when it optimises, which a checked build must not.
+    if not kernel.is_library and diagnostics.updates_a_bare_variable(kernel.source):
+        return run(*warn, *_FAST_FLAGS, "-S", "unit.ii")
+    return log

@@ -7,16 +7,18 @@ import re
 from kernels_cu.runtime import dialect
 from kernels_cu.runtime.kernel import Kernel
 
-# Each of these nearly always means a bug. Both compilers take them all, or ignore what they do not know.
 WARNING_FLAGS = (
     *("-Wuninitialized", "-Wunused-value", "-Wparentheses", "-Wreturn-type", "-Wempty-body"),
-    *("-Wmisleading-indentation", "-Wdiv-by-zero", "-Wno-attributes", "-Wno-unknown-pragmas"),
+    "-Wmisleading-indentation",
 )
-# These only ask for brackets that change nothing, or concern the host.
-_STYLE = re.compile(
-    r"suggest parentheses around (arithmetic|.[-+&]+. (inside|within|in operand))|suggest explicit braces"
-    r"|op-parentheses|dangling-else|-Wpsabi|-Wdeprecated|-Wregister|-Wunknown|-Wignored-attributes"
+# The warnings that nearly always mean a bug, by their options' names under g++ and clang.
+_LIKELY_BUG = re.compile(
+    r"\[-W((maybe-|sometimes-)?uninitialized|unused-(value|comparison)|parentheses|return-[\w-]+|empty-body"
+    r"|misleading-indentation|div(ision)?-by-zero|shift-count-\w+)\]"
 )
+# These only ask for brackets that change nothing.
+_STYLE = re.compile(r"suggest parentheses around (arithmetic|.[-+&]+. (inside|within|in operand))")
+_DECLARATION = re.compile(r"(?:^|(?<=[;{}]))\s*(?!return|else)(?:\w+ +)+(\w[^;{}]*);", re.MULTILINE)
 
 
 def explain(kernel: Kernel, main_file: str, log: str) -> str:
@@ -36,6 +38,19 @@ def explain(kernel: Kernel, main_file: str, log: str) -> str:
 
 def warnings_in(kernel: Kernel, main_file: str, log: str) -> list[str]:
     """The warnings about the kernel's own file, each with its line of source."""
-    pattern = rf"^(?:\./)?{re.escape(main_file)}:(\d+):\d+: warning: (.*)"
-    found = [item for item in re.findall(pattern, log, re.MULTILINE) if not _STYLE.search(item[1])]
-    return dialect.warnings_at(kernel, [(number, re.sub(r" \[-W.*", "", text)) for number, text in found])
+    pattern = rf"^(?:\./)?{re.escape(main_file)}:(\d+):\d+: warning: (.*) (\[-W.*)"
+    found = re.findall(pattern, log, re.MULTILINE)
+    bugs = [
+        (line, text) for line, text, option in found if _LIKELY_BUG.match(option) and not _STYLE.match(text)
+    ]
+    return dialect.warnings_at(kernel, bugs)
+
+
+def updates_a_bare_variable(source: str) -> bool:
+    """Whether a second compilation, to look for an uninitialised sum, could be worth its time."""
+    statements = _DECLARATION.findall(re.sub(r"__shared__[^;]*|//.*", "", source))
+    declarators = (item.strip() for text in statements for item in re.sub(r"\(.*\)", "", text).split(","))
+    names = "|".join({found[1] for item in declarators if (found := re.fullmatch(r"(\w+)(\[.*\])?", item))})
+    update = rf"\b({names})(\[[^;=]*\]|\.\w)?\s*([-+*|]=|\+\+|=[^=;][^;]*\b\1\b)"
+    by_call = rf"(\+\+|\bmma(<\w+>|_sync)?\()({names})\b"
+    return bool(names and (re.search(update, source) or re.search(by_call, source)))

@@ -134,7 +134,7 @@ class LoadedKernel:
     def __init__(self, kernel: Kernel, arch: str, check: bool) -> None:
         self._check = check
         self._library = kernel_library(require_compiler(), kernel, arch, check)
-        self.warnings = [] if kernel.is_library else warnings_about(require_compiler(), kernel, arch, check)
+        self.warnings = warnings_about(require_compiler(), kernel, arch, check)
         with _engine_lock:
             self._engine = _engine()
             try:
