@@ -10,6 +10,7 @@ import hashlib
 import importlib.util
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,10 +37,10 @@ class Cubin(NamedTuple):
     symbol: str
     """The kernel's mangled name."""
     parameter_codes: list[int]
-    constants: list[tuple[str, int, int]]
-    """For each of the kernel's, the mangled name, the code of an element and the bytes."""
-    log: str
+    log: str = ""
     """The compiler's warnings."""
+    constants: Sequence[tuple[str, int, int]] = ()
+    """For each of the kernel's, the mangled name, the code of an element and the bytes."""
 
 
 @cache
@@ -139,7 +140,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> Cubin:
 
 
 def _build(kernel: Kernel, options: list[str]) -> bytes:
-    """One line of JSON, with the symbol, the codes, the constants and the log, and then the image."""
+    """One line of JSON, with the symbol, the codes, the log and the constants, and then the image."""
     api, included = _api(), kernel.headers | dialect.headers(kernel)
     source = f'{kernel.source}\n#include "element_code.cuh"\n'
     names = [
@@ -174,7 +175,7 @@ def _build(kernel: Kernel, options: list[str]) -> bytes:
     finally:
         api.nvrtcDestroyProgram(program)
     variables = [(name, *_numbers_in(described)) for name, described in zip(rest[::2], rest[1::2])]
-    return json.dumps([symbol, _numbers_in(report), variables, log]).encode() + b"\n" + image
+    return json.dumps([symbol, _numbers_in(report), log, variables]).encode() + b"\n" + image
 
 
 def warnings_in(kernel: Kernel, log: str) -> list[str]:

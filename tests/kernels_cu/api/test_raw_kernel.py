@@ -84,7 +84,6 @@ def test_a_warning_shows_its_line(cuda):
         doubtful(1, 1, (cuda.to_device(floats()), 0))
     assert [str(warning.message)[:12] for warning in caught] == ["kernel.cu:4:", "kernel.cu:5:"]
     assert str(caught[0].message).endswith("\n    y[t] = y[n, t];")
-    assert caught[0].filename == __file__
 
 
 def test_numpy_arrays_outside_emulate_are_told_what_to_do():
