@@ -155,7 +155,9 @@ def refusal(kernel: Kernel, line_number: int, is_emulated: bool) -> str | None:
     for pattern, advice in _NOT_EMULATED.items() if is_emulated else ():
         if re.search(pattern, line):
             return f"{where}: not emulated: {advice}."
-    if _HOST_LINE.search(line) or re.search(r"\bint\s+main\s*\(", "\n".join(lines[:line_number])):
+    code, so_far = "\n".join(lines), "\n".join(lines[:line_number])
+    launches = "<<<" in code and not re.search(r"#\s*if", code)  # Whatever came first, that would fail too.
+    if launches or _HOST_LINE.search(line) or re.search(r"\bint\s+main\s*\(", so_far):
         return f"{where}: {_HOST_CODE}."
     if re.search(r"#\s*include\s*<\w+>", line):
         return f"{where}: {_NO_LIBRARY}."

@@ -67,13 +67,14 @@ class Counts:
         self.shared_loads = self.shared_stores = self.shared_atomics = SharedCounts()
         self.shuffles = self.barriers = self.mmas = self.mma_products = 0
 
-    def _add_sites(self, sites: NDArray[np.void]) -> None:
-        for space in ("global", "shared"):
-            for kind, row in zip(KINDS, sites[space].sum(axis=0).tolist()):
-                before = getattr(self, f"{space}_{kind}")
-                setattr(self, f"{space}_{kind}", type(before)(*map(sum, zip(astuple(before), row))))
+    def _include(self, numbers: NDArray[np.uint64]) -> None:
+        """Add the ``counts`` of a site."""
+        rest = iter(numbers.tolist())
+        for name in (f"{space}_{kind}" for space in ("global", "shared") for kind in KINDS):
+            before = getattr(self, name)
+            setattr(self, name, type(before)(*(old + next(rest) for old in astuple(before))))
         for name in ("shuffles", "barriers", "mmas", "mma_products"):
-            setattr(self, name, getattr(self, name) + int(sites[name].sum()))
+            setattr(self, name, getattr(self, name) + next(rest))
 
     def __repr__(self) -> str:
         lines = []
@@ -114,14 +115,17 @@ class Traffic(Counts):
         self._launches = 0
         self._records: dict[int, Record] = {}
         self._touches = 0
-        self._sites: dict[tuple[Kernel, bytes], list[NDArray[np.void]]] = {}
+        self._sites: dict[tuple[Kernel, bytes], dict[tuple[int, ...], NDArray[np.uint64]]] = {}
 
     def _add(self, record: Record) -> None:
-        self._add_sites(record.sites)
+        self._include(record.sites["counts"].sum(axis=0))
+        sites = self._sites.setdefault((record.launch.kernel, record.library), {})
+        for trace, numbers in zip(record.sites["trace"].tolist(), record.sites["counts"]):
+            calls = tuple(filter(None, trace))
+            sites[calls] = numbers + sites.get(calls, 0)
         most = zip(astuple(self.busiest_thread), record.tally.most_bytes_of_a_thread)
         self.busiest_thread = ThreadBytes(*map(max, most))
         self.shared_bytes = max(self.shared_bytes, record.shared_bytes)
-        self._sites.setdefault((record.launch.kernel, record.library), []).append(record.sites)
         self._records[self._launches] = record
         self._launches += 1
         self._touches += len(record.touches)
@@ -135,19 +139,16 @@ class Traffic(Counts):
         brackets the outermost if that is another. Without source lines, the key is the file's name.
         """
         found: dict[tuple[str, int, str], Counts] = {}
-        for (kernel, library), launches in self._sites.items():
-            sites, name = np.concatenate(launches), main_file(kernel)
-            traces, places = np.unique(sites["trace"], axis=0, return_inverse=True)
-            offsets = [trace[trace > 0].tolist() for trace in traces]
-            for place, lines in enumerate(source_lines(kernel, library, offsets)):
+        for (kernel, library), sites in self._sites.items():
+            name = main_file(kernel)
+            for lines, numbers in zip(source_lines(kernel, library, list(sites)), sites.values()):
                 own = [line for line in lines if line.file == name] or lines
                 label = str(own[0]) if own else name
                 if len(own) > 1:
                     label += f" (from line {own[-1].number})"
-                counts = found.setdefault((name, own[0].number if own else 0, label), Counts())
-                counts._add_sites(sites[places.ravel() == place])
-        nothing = vars(Counts())
-        return {key[2]: found[key] for key in sorted(found) if vars(found[key]) != nothing}
+                if numbers.any():
+                    found.setdefault((name, own[0].number if own else 0, label), Counts())._include(numbers)
+        return {key[2]: found[key] for key in sorted(found)}
 
     def draw(
         self,

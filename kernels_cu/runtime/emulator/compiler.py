@@ -249,7 +249,12 @@ def _preprocess(compiler: Compiler, kernel: Kernel, arch: str, check: bool) -> s
         '#include "entry.h"',
     ]
     number = int(arch.removeprefix("sm_").rstrip("a"))
-    macros = ["-DREFCONV_EMULATOR=1", "-D__CUDACC__=1", f"-D__CUDA_ARCH__={number * 10}"]
+    macros = [
+        "-DREFCONV_EMULATOR=1",
+        "-D__CUDACC__=1",
+        "-D__CUDACC_RTC__=1",
+        f"-D__CUDA_ARCH__={number * 10}",
+    ]
     if not kernel.is_library:
         macros.append("-DREFCONV_USERS_KERNEL=1")
     if check:

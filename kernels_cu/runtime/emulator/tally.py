@@ -30,13 +30,7 @@ TOUCH = np.dtype(
 )
 KINDS = ("loads", "stores", "atomics")
 
-SITE = np.dtype(
-    [
-        ("trace", np.uint32, 8),
-        *((space, np.uint64, (len(KINDS), 3)) for space in ("global", "shared")),
-        *((name, np.uint64) for name in ("shuffles", "barriers", "mmas", "mma_products")),
-    ]
-)
+SITE = np.dtype([("trace", np.uint32, 8), ("counts", np.uint64, 2 * len(KINDS) * 3 + 4)])
 """``Site`` of ``engine/sites.h``: the counts of one place in the kernel."""
 
 

@@ -13,7 +13,7 @@ struct Access {
   size_t bytes;
   Kind kind;
   bool is_volatile = false;
-  bool may_be_read = false;  // See `emulator_atomic_load`.
+  bool may_be_read = false;  // An atomic that a plain load does not race with.
 };
 
 // Returns only if the running thread may make the access.

@@ -130,7 +130,9 @@ EMULATOR_EXPORT void emulator_copy_async(void* destination, const void* source, 
   if (source_bytes != 0) memcpy(destination, source, source_bytes);
 }
 
-EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes, bool may_be_read) {
+EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes, Readable readable) {
+  const bool may_be_read =
+      readable == kAnywhere || (readable == kInGlobalMemory && !emulator_is_shared(address));
   observe(address, bytes, Kind::kAtomic, bytes, false, may_be_read);
   memcpy(value, address, bytes);
 }

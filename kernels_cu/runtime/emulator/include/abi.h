@@ -48,6 +48,9 @@ struct Variable {
   bool is_constant;
 };
 
+// Where other threads may use a plain load beside an atomic, without that being a race.
+enum Readable { kNowhere, kInGlobalMemory, kAnywhere };
+
 // Computes every lane's result of a warp-wide operation. `records` has an entry for each lane of the warp,
 // which is null if the lane does not take part.
 using Combine = void (*)(void* const* records);
@@ -84,10 +87,9 @@ EMULATOR_EXPORT void emulator_load_blocks(unsigned* blocks, const unsigned* row,
 EMULATOR_EXPORT void emulator_mma(float* c, const unsigned* a, const unsigned* b, int element_bytes,
                                   int fraction_bits);
 
-// The two halves of an atomic update. No other thread runs between them. `may_be_read` says that other
-// threads can use a plain load meanwhile: a loop around atomicCAS starts with one, and one can save an
-// atomicMax.
-EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes, bool may_be_read);
+// The two halves of an atomic update. No other thread runs between them.
+EMULATOR_EXPORT void emulator_atomic_load(void* value, const void* address, size_t bytes,
+                                          emulator::Readable readable);
 EMULATOR_EXPORT void emulator_atomic_store(void* address, const void* value, size_t bytes);
 
 // memcpy and memset, for a checked kernel.

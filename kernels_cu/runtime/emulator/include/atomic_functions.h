@@ -6,21 +6,25 @@
 
 namespace emulator {
 
-// A plain load of a running total is a race. One of a maximum or a flag is only a little out of date.
-constexpr bool atomicAdd_may_be_read = false, atomicSub_may_be_read = false, atomicInc_may_be_read = false,
-               atomicDec_may_be_read = false, atomicXor_may_be_read = false;
-constexpr bool atomicCAS_may_be_read = true, atomicExch_may_be_read = true, atomicMin_may_be_read = true,
-               atomicMax_may_be_read = true, atomicAnd_may_be_read = true, atomicOr_may_be_read = true;
+// A plain load of a running total is a race. One of a maximum or a flag is only a little out of date, and can
+// save an atomic on global memory. A loop around atomicCAS starts with one.
+// clang-format off
+constexpr Readable beside_atomicAdd = kNowhere, beside_atomicSub = kNowhere, beside_atomicXor = kNowhere,
+                   beside_atomicInc = kNowhere, beside_atomicDec = kNowhere;
+constexpr Readable beside_atomicMin = kInGlobalMemory, beside_atomicMax = kInGlobalMemory,
+                   beside_atomicAnd = kInGlobalMemory, beside_atomicOr = kInGlobalMemory,
+                   beside_atomicExch = kInGlobalMemory, beside_atomicCAS = kAnywhere;
+// clang-format on
 
 }  // namespace emulator
 
 // A function body that replaces `*address` by `updated`, an expression of `old`, and returns `old`. A
 // template that took a lambda would add a tenth to the time that a small kernel takes to compile.
-#define EMULATOR_UPDATE(name, T, updated)                                       \
-  T old;                                                                        \
-  emulator_atomic_load(&old, address, sizeof(T), emulator::name##_may_be_read); \
-  const T next = updated;                                                       \
-  emulator_atomic_store(address, &next, sizeof(T));                             \
+#define EMULATOR_UPDATE(name, T, updated)                                  \
+  T old;                                                                   \
+  emulator_atomic_load(&old, address, sizeof(T), emulator::beside_##name); \
+  const T next = updated;                                                  \
+  emulator_atomic_store(address, &next, sizeof(T));                        \
   return old;
 
 // Each exists for the types that CUDA has it for, so that what compiles here also compiles there.

@@ -4,6 +4,7 @@ Each fault is there only when ``bug`` is 1, so each test also rules out a false 
 share one kernel, which is compiled once.
 """
 
+import re
 import shutil
 import sys
 
@@ -12,6 +13,7 @@ import pytest
 
 import kernels_cu
 from kernels_cu import KernelError, RawKernel
+from kernels_cu.course import Ladder
 from kernels_cu.runtime.emulator import find_compiler
 
 pytestmark = pytest.mark.skipif(find_compiler() is None, reason="the emulator needs a C++ compiler")
@@ -84,6 +86,10 @@ CASES = {
     "a running total is read": (
         "if (bug) atomicAdd(y, 1); else atomicMax(y, 1); __syncthreads(); if (i == 191) v = *y;",
         race((2, 63), (0, 0), "atomically updated"),
+    ),
+    "a shared maximum is read": (
+        "if (!t) *s = 0; __syncthreads(); if (bug) atomicMax(s, t); else atomicCAS(s, 0, t); v = *s;",
+        rf"shared-memory race: {who(0, 1)} atomically updates .*thread \(0, 0, 0\) read it",
     ),
     "no fence": (
         f"if (!t) {{ y[b] = 1; if (!bug) __threadfence(); if ({LAST}) v = y[0] + y[1], *flag = 0; }}",
@@ -172,6 +178,14 @@ def test_planted(name):
     is_between_two = "race" in message or "unfinished" in message
     assert not has_lines or str(caught.value).count(body) == 1 + is_between_two
     run(name, 0)
+
+
+@pytest.mark.slow
+def test_the_courses_pipeline_without_its_waits():
+    source = re.sub(r"wait_for_copies<.*?>\(\);", "", Ladder("dense_forward")["pipelined"].source)
+    x, w, y = (np.zeros(size, np.float16) for size in (16 * 8, 8 * 9 * 8, 16 * 8))
+    with kernels_cu.emulate(), pytest.raises(KernelError, match="unfinished copy"):
+        RawKernel(source, "pipelined")(1, 256, (x, w, y, 16, 8, 4, 4, 8))
 
 
 def test_the_racing_store_is_undone():
