@@ -79,6 +79,11 @@ Text describe_address(const char* address) {
               (buffer->end - buffer->origin) / item - 1);
 }
 
+// Apart from the checks, which would otherwise each make room for a message.
+[[noreturn]] __attribute__((noinline, cold)) void refuse(const char* kind, const Access& access) {
+  fail_here(kind, describe(access));
+}
+
 // An array may be passed twice, as input and as output, so one const argument does not settle the matter.
 const Buffer* argument_allowing(const Access& access) {
   bool is_const = false;
@@ -87,7 +92,7 @@ const Buffer* argument_allowing(const Access& access) {
     if (buffer->writable || access.kind == Kind::kRead) return buffer;
     is_const = true;
   }
-  if (is_const) fail_here("write to a const argument", describe(access));
+  if (is_const) refuse("write to a const argument", access);
   return nullptr;
 }
 
@@ -99,7 +104,7 @@ void check_access(const Access& access) {
   if (is_known_to_be_in_library(access)) return;
   if (const SharedArray* array = shared_array_near(access.address)) {
     if (!lies_within(access, array->begin, array->begin + array->bytes)) {
-      fail_here("out-of-bounds access", describe(access));
+      refuse("out-of-bounds access", access);
     }
     if (launch.tally != nullptr) count_shared_access(access, *array);
     return check_shared_access(access, array->offset + (access.address - array->begin));
@@ -110,7 +115,7 @@ void check_access(const Access& access) {
     return;
   }
   if (lies_within(access, launch.values, launch.values + launch.value_count * launch.value_stride)) return;
-  if (!is_in_library(access)) fail_here("out-of-bounds access", describe(access));
+  if (!is_in_library(access)) refuse("out-of-bounds access", access);
 }
 
 void fail_misaligned(const char* address, size_t alignment) {

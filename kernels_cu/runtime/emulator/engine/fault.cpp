@@ -141,12 +141,8 @@ Text text(const char* format, ...) {
 
 Trace trace_of(const Thread& thread) {
   Trace trace = {};
-  const Frame* frame = static_cast<const Frame*>(thread.frame);
-  for (uint32_t& call : trace.calls) {
-    if (!thread.fiber->holds(frame, sizeof(Frame)) || frame->caller == nullptr) break;
-    call = frame->return_address - 1 - kernel_library;
-    frame = frame->caller;
-  }
+  uint32_t* next = trace.calls;
+  for_each_call(thread, [&](const char* call) { *next++ = call - 1 - kernel_library; });
   return trace;
 }
 

@@ -50,9 +50,12 @@ Scratch<std::vector<Overwrite>> overwrites;
 Access overwriting_store;
 uint32_t overwriting_site;
 
-Page& page_numbered(uintptr_t number) {
-  if (last_page == nullptr || number != last_page_number)
-    last_page = &pages[number], last_page_number = number;
+__attribute__((noinline)) void turn_to_page(uintptr_t number) {
+  last_page = &pages[number], last_page_number = number;
+}
+
+inline Page& page_numbered(uintptr_t number) {
+  if (last_page == nullptr || number != last_page_number) turn_to_page(number);
   return *last_page;
 }
 
@@ -147,16 +150,8 @@ bool is_repeat(const Access& access) {
   return is_alone && latest.time == now && latest.rank == running->rank && !latest.is_volatile;
 }
 
-}  // namespace
-
-void check_global_access(const Access& access) {
-  // A struct's copy may show its store before its load, so only the next change proves that a store is done.
-  if (access.kind != Kind::kRead) check_stored_value();
-  if (access.kind == Kind::kAtomic || access.is_volatile) {
-    note_signal(access);
-  } else if (is_repeat(access)) {
-    return;
-  }
+// Not inlined, so that a repeat does not pay for its registers.
+__attribute__((noinline)) void check_and_remember(const Access& access) {
   const Visit visit = visit_of(access);
   const uintptr_t begin = uintptr_t(access.address), end = begin + access.bytes;
   const int shift = __builtin_ctzll(begin | end);
@@ -168,6 +163,19 @@ void check_global_access(const Access& access) {
     remember(visit, page, cell);
     address += page.cell_bytes();
   }
+}
+
+}  // namespace
+
+void check_global_access(const Access& access) {
+  // A struct's copy may show its store before its load, so only the next change proves that a store is done.
+  if (!overwrites.empty() && access.kind != Kind::kRead) check_stored_value();
+  if (access.kind == Kind::kAtomic || access.is_volatile) {
+    note_signal(access);
+  } else if (is_repeat(access)) {
+    return;
+  }
+  check_and_remember(access);
 }
 
 void check_stored_value() {

@@ -69,6 +69,16 @@ struct Thread {
   int lane() const { return rank % kWarpLanes; }
 };
 
+// Passes `use` the return address of each call in the thread's trace, innermost first.
+template <typename Use>
+void for_each_call(const Thread& thread, Use use) {
+  const Frame* frame = static_cast<const Frame*>(thread.frame);
+  for (int depth = 0; depth < Trace::kDepth; ++depth, frame = frame->caller) {
+    if (!thread.fiber->holds(frame, sizeof(Frame)) || frame->caller == nullptr) return;
+    use(frame->return_address);
+  }
+}
+
 inline Launch launch;
 inline Thread threads[kMaxThreads];
 inline int thread_count;

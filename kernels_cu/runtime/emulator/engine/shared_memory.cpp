@@ -62,7 +62,8 @@ const SharedArray* shared_array_in(size_t slot) {
 }
 
 const SharedArray* shared_array_near(const char* address) {
-  return shared_array_in((uintptr_t(address) - uintptr_t(slots)) / kSlotBytes);
+  const size_t slot = (uintptr_t(address) - uintptr_t(slots)) / kSlotBytes;
+  return slot < kSlots ? shared_array_in(slot) : nullptr;
 }
 
 // A variable in a function is declared when a thread first reaches it, and one outside when its library

@@ -3,29 +3,39 @@
 #include <unordered_map>
 
 #include "fault.h"
-#include "progress.h"
 
 namespace emulator {
 namespace {
 
 Scratch<std::unordered_map<uint64_t, uint32_t>> site_with_hash;
 
+// Nearly every access asks, so recent answers are kept where they take no search.
+struct Answer {
+  uint64_t hash;
+  uint32_t site;
+};
+
+Answer recent_answers[256];
+
 }  // namespace
 
 void forget_sites() {
   sites.clear();
   site_with_hash.release();
+  for (Answer& answer : recent_answers) answer = {};
 }
 
 uint32_t site_of(const Thread& thread) {
-  const Trace trace = trace_of(thread);
-  uint64_t hash = 0;
-  for (int depth = 0; depth < Trace::kDepth && trace.calls[depth] != 0; ++depth) {
-    hash = mix(hash, trace.calls[depth]);
+  uint64_t hash = 1;
+  for_each_call(thread,
+                [&](const char* call) { hash = (hash ^ hash >> 31 ^ uintptr_t(call)) * 0x9e3779b97f4a7c15; });
+  Answer& answer = recent_answers[hash >> 56];
+  if (answer.hash != hash) {
+    const auto [entry, is_new] = site_with_hash.try_emplace(hash, sites.size());
+    if (is_new) sites.push_back({trace_of(thread)});
+    answer = {hash, entry->second};
   }
-  const auto [entry, is_new] = site_with_hash.try_emplace(hash, sites.size());
-  if (is_new) sites.push_back({trace});
-  return entry->second;
+  return answer.site;
 }
 
 Site& counts_at(const Thread& thread) {
