@@ -268,7 +268,7 @@ DODGES = [
 
 @pytest.mark.parametrize(
     ("name", "message", "edits"),
-    [(slow if index > 6 else pytest.param)(*dodge, id=dodge[0]) for index, dodge in enumerate(DODGES)],
+    [(slow if index > 5 else pytest.param)(*dodge, id=dodge[0]) for index, dodge in enumerate(DODGES)],
 )
 def test_right_numbers_without_the_technique_do_not_pass(
     script, run, monkeypatch, tmp_path, name, message, edits

@@ -66,6 +66,7 @@ def test_constant_convolution(run, checked_cuda):
     assert_array_equal(run(first, 4, 32, x, x, 1, 100)[1], 2 * x)
 
 
+@pytest.mark.slow
 def test_tiled_convolution(run):
     image, taps, kernel = integers((19, 30), "u1"), integers((5, 5), "f4").T, kernel_of("tiled_convolution")
     expected = refconv.conv(np.float32(image[None]), taps[None, None], padding=2)[0]
@@ -96,6 +97,7 @@ def test_bad_constants(run, name, value, error, message):
         run(kernel, 1, 1, x, x, 1, 1)
 
 
+@pytest.mark.slow
 def test_a_const_constant_cannot_be_set(run):
     kernel = RawKernel("const __constant__ int n[1] = {1}; __global__ void k(int* y) { *y = *n; }", "k")
     kernel.set_constant("n", [2])
@@ -145,6 +147,7 @@ def test_cooperative_scan(run):
     )
 
 
+@pytest.mark.slow
 def test_aggregated_filter(run):
     x = integers(150, "i4", 100)
     _, kept, count, digits = run("aggregated_filter", 3, 64, x, x, np.zeros(1, "i4"), np.zeros(10, "u4"), 150)
@@ -170,17 +173,20 @@ def test_ptx_shapes(run):
     assert_array_equal(run("ptx_shapes", 1, 32, a, b, np.zeros((4, 16, 8), "f4"))[2], [a @ b.T] * 4)
 
 
+@pytest.mark.slow
 def test_single_pass_sum(run):
     for size in (300, 310):
         x = integers(size, "f4", 100)
         assert run("single_pass_sum", 5, 64, x, np.zeros(5, "f4"), np.zeros(1, "f4"), size)[2] == x.sum()
 
 
+@pytest.mark.slow
 def test_chained_scan(run):
     x, zeros = integers(256, "i4"), np.zeros(5, "i4")
     assert_array_equal(run("chained_scan", 4, 64, x, zeros, zeros, zeros)[0], x.cumsum())
 
 
+@pytest.mark.slow
 def test_histogram(run):
     x = integers(500, "f4", 80) / 4
     outputs = np.zeros(16, "u4"), np.zeros(1, "f4"), np.zeros(1, bool)
@@ -196,12 +202,14 @@ def test_softmax(run):
     assert_allclose(run("softmax", 3, 32, x, x, 50)[1], powers / powers.sum(1, keepdims=True), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_radix2_fft(run):
     x = integers(256, "f4").view("c8")
     expected = np.fft.fft(np.complex128(x))
     assert_allclose(run("radix2_fft", 1, 64, x, x)[1], expected, rtol=0, atol=1e-6 * abs(expected).max())
 
 
+@pytest.mark.slow
 def test_the_rest_of_the_mathematics(run):
     from_c = {"asinh": math.asinh, "atanh": math.atanh, "tgamma": math.gamma, "lgamma": math.lgamma}
     cases = {
