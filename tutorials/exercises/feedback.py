@@ -71,7 +71,7 @@ def describe_wrong_result(report: str, exercise: Exercise, path: Path, has_warni
             *numbers_of(case, partial(exercise.run, load(exercise, path))),
         ]
     errors = report.split("\n\nIn the first failing case")[0].split("\n\n")[-1]
-    lines.append(errors)
+    lines += [line for line in errors.splitlines() if not re.match(r" +\w+ = \[", line)]  # Arrays are above.
     if path.suffix == ".cu" and not (cause or has_warnings) and re.search(r"\bnan\b", errors, re.IGNORECASE):
         lines.append("The output starts as NaN, so a NaN usually means that no thread wrote that element.")
     return "\n".join(lines)
