@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from kernels_cu.runtime import dialect
 from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Run
 from kernels_cu.runtime.devices import SHARED_KIB, Device
 from kernels_cu.runtime.elements import accumulator
@@ -92,6 +93,7 @@ class Emulator(Backend):
             )
         check = not launch.kernel.is_library if self.check is None else bool(self.check)
         kernel = native.load(launch.kernel, arch, check or bool(self.observers))
+        dialect.warn(kernel.warnings)
         run = partial(kernel.run, launch, shared_limit, self.observers)
         return run, list(kernel.signature.bind(arguments, array_type))
 

@@ -20,6 +20,7 @@ struct Buffer {
   size_t misalignment;  // Subtracted from addresses, it aligns the allocation as a GPU would.
   int argument;
   bool writable;
+  bool may_change;  // It is writable, or overlaps an argument that is. Nothing else can have a race.
 };
 
 struct Tally;
@@ -49,7 +50,7 @@ struct Trace {
   uint32_t calls[kDepth];
 };
 
-enum class State { kReady, kAtBarrier, kAtCollective, kExited };
+enum class State { kReady, kAtBarrier, kAtCollective, kAtActiveMask, kExited };
 
 struct Thread {
   int rank;  // The linear index in the block.
@@ -68,10 +69,21 @@ struct Thread {
   int lane() const { return rank % kWarpLanes; }
 };
 
+// Passes `use` the return address of each call in the thread's trace, innermost first.
+template <typename Use>
+void for_each_call(const Thread& thread, Use use) {
+  const Frame* frame = static_cast<const Frame*>(thread.frame);
+  for (int depth = 0; depth < Trace::kDepth; ++depth, frame = frame->caller) {
+    if (!thread.fiber->holds(frame, sizeof(Frame)) || frame->caller == nullptr) return;
+    use(frame->return_address);
+  }
+}
+
 inline Launch launch;
 inline Thread threads[kMaxThreads];
 inline int thread_count;
-inline Thread* running;  // Null while the scheduler itself runs.
+inline uint64_t block_number;  // The current block's linear index in the grid.
+inline Thread* running;        // Null while the scheduler itself runs.
 
 // Every function that a kernel calls, and that can report a fault, starts with this.
 #define REMEMBER_CALLER() (emulator::running->frame = __builtin_frame_address(0))
