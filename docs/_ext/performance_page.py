@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from sections import (
+    choice,
     cpu_benchmark,
     dense_algorithms,
     large_filters,
     networks,
     numpy_im2col,
-    random_depthwise,
     roofline,
     suites,
 )
@@ -25,7 +25,7 @@ SECTIONS: dict[str, tuple[Path, Callable[[Path], str]]] = {
     "dense_algorithms": (dense_algorithms.RECORDED, dense_algorithms.section),
     "numpy_im2col": (numpy_im2col.RECORDED, numpy_im2col.section),
     "large_filters": (large_filters.RECORDED, large_filters.section),
-    "random": (random_depthwise.RECORDED, random_depthwise.section),
+    "choice": (choice.RECORDED, choice.section),
     "cpu": (cpu_benchmark.RECORDED, cpu_benchmark.section),
 }
 

@@ -9,13 +9,14 @@ from numpy.typing import DTypeLike
 
 from kernels_cu.api.functional import Operand, Precision
 from kernels_cu.dispatch import planner
+from kernels_cu.engine import fastest
 from kernels_cu.engine.bound_plan import place
 from kernels_cu.plan import roofline
 from kernels_cu.runtime import context, devices
 from refconv import arguments, core, dtypes, memory
 from refconv.arguments import Activation, Ints, Layout, Padding, PaddingMode
 from refconv.call import NO_ADDENDS, Addends, other_pass
-from refconv.passes import PASSES
+from refconv.passes import CALLS
 
 
 class KernelLaunch(NamedTuple):
@@ -51,11 +52,16 @@ class Explanation:
     flops: int = 0
     """A multiplication and an addition for each term."""
     rates: str = ""
-    """Whose rates the floor uses. For the emulator or an unknown GPU, they are a stand-in's."""
+    """Whose rates the floor uses. For the emulator, they are a stand-in's."""
+    simplified: str = ""
+    """How the problem was restated by views of its arrays, if it was."""
+    price_us: float | None = None
+    """The modelled time of the call, copies included, by which ``"auto"`` chooses."""
 
     def __str__(self) -> str:
         rows = [
             ("algorithm", f"{self.algorithm}, because {self.reason}"),
+            *[("simplified", self.simplified)] * bool(self.simplified),
             ("tile", self.tile),
             *(("launch", f"{kernel} <<<{grid}, {block}>>>") for kernel, grid, block in self.launches),
             ("copies", ", ".join(self.copies) or "none"),
@@ -88,6 +94,7 @@ def explain(
     algorithm: str = "auto",
     dtype: DTypeLike | None = None,
     precision: Precision = "full",
+    output_padding: Ints = 0,
 ) -> Explanation:
     """The kernel, tile and launch that a pass would use, why, and its floor. Nothing is compiled or launched.
 
@@ -95,14 +102,18 @@ def explain(
         x: The forward call's input, whichever pass is explained.
         w: The forward call's weight. The keywords are those of :func:`conv`.
         op: ``"forward"``, ``"grad_input"`` or ``"grad_weight"``. For a gradient, dy is taken to have the
-            dtype and memory order that the forward result has by default.
+            dtype and memory order that the forward result has by default. ``"transpose"`` explains
+            :func:`conv_transpose` of x and w.
+        output_padding: That of :func:`conv_transpose`.
     """
     backend = context.backend_for((x, w))
-    op, device = arguments.choice("op", op, PASSES), backend.device
-    call, x, w, given = core.checked(backend, "forward", locals())
+    op, device = arguments.choice("op", op, CALLS), backend.device
+    if op != "transpose" and arguments.integers("output_padding", output_padding) != 0:
+        raise ValueError(f"output_padding is for op='transpose', and op is {op!r}")
+    call, x, w, given = core.checked(backend, op if op == "transpose" else "forward", locals())
     first, second, *rest, _ = place(backend, (x, w, *given, None))
     addends = Addends(*rest)
-    if op != "forward":
+    if op.startswith("grad"):
         dy = planner.new_result(
             other_pass(call, "forward", call.promoted, call.promoted), device, first, "first"
         )
@@ -112,12 +123,11 @@ def explain(
             NO_ADDENDS,
         )
         call = other_pass(call, op, call.promoted, call.dtype, 1 if dtypes.is_complex(second.dtype) else None)
-    route = planner.route(call, device, first, second, addends)
-    plan = route.plan(next(route.candidates()))
-    own = replace(plan, steps=plan.steps[len(route.before) : len(plan.steps) - len(route.after)])
+    plan = fastest.remembered(call, device, first, second, addends)
+    own = replace(plan, steps=tuple(plan.steps[index] for index in plan.own_steps))
     traffic = sum(array.nbytes for array in (first, second, *addends, plan.result) if array)
     flops = roofline.flops(call.problem, call.promoted)
-    peaks, whose = devices.peaks_for(device.name)
+    peaks, whose = devices.peaks_for(device)
     floor_us, bound = roofline.floor(
         traffic, flops, peaks.memory, peaks.arithmetic(call.promoted, call.precision)
     )
@@ -133,4 +143,6 @@ def explain(
         bytes=traffic,
         flops=flops,
         rates=whose,
+        simplified=plan.simplified,
+        price_us=plan.price,
     )

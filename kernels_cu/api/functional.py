@@ -45,8 +45,10 @@ def conv(
     libraries' GPU arrays are taken through DLPack or ``__cuda_array_interface__``, with no copy.
 
     Args:
-        algorithm: ``"auto"``, ``"direct"``, ``"im2col"``, ``"implicit_gemm"``; with no stride or dilation
-            ``"tiled_direct"``; or for depthwise problems ``"sliding_window"`` or ``"toeplitz"``.
+        algorithm: ``"auto"`` takes the algorithm with the least modelled time. ``"fastest"`` times
+            the likely ones once, and remembers the winner. Or name one: ``"direct"``, ``"gather"``,
+            ``"im2col"``, ``"implicit_gemm"``; with no stride or dilation ``"tiled_direct"``; or for
+            depthwise problems ``"sliding_window"`` or ``"toeplitz"``.
         precision: ``"tf32"`` allows float32 products to be rounded to TF32; ``"full"`` never does.
         out: An array to write into, with the result's shape and dtype, apart from every operand.
     """

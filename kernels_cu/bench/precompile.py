@@ -14,17 +14,18 @@ from tqdm import tqdm
 
 from kernels_cu.bench.workloads import Case
 from kernels_cu.dispatch import planner
+from kernels_cu.engine import fastest
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.steps import Plan
 from kernels_cu.runtime import nvrtc
 from kernels_cu.runtime.devices import Device
-from refconv.call import Addends, Options, describe
+from refconv.call import Addends, Call, Options, describe
 
 _MAX_PROCESSES = 16
 
 
-def route(case: Case, layout: str, device: Device) -> planner.Route:
-    """How the public call takes the case to an algorithm. No arrays are made."""
+def described(case: Case, layout: str, device: Device) -> tuple[Call, Device, Placement, Placement, Addends]:
+    """The planner's arguments for the case. No arrays are made."""
     buffers = zip(("first", "second", *case.addends), case.operand_names)
     dtype = np.dtype(case.dtype)
     placed = {buffer: Placement.dense(buffer, case.shape(name, layout), dtype) for buffer, name in buffers}
@@ -32,13 +33,13 @@ def route(case: Case, layout: str, device: Device) -> planner.Route:
     options = Options(**case.geometry, layout=layout, precision=case.precision, activation=case.activation)
     shape = None if case.op == "forward" else case.shape("result", layout)
     call = describe(case.op, first, second, options._replace(algorithm=case.algorithm), addends, shape)
-    return planner.route(call, device, first, second, addends)
+    return call, device, first, second, addends
 
 
 def plan(case: Case, layout: str, device: Device) -> Plan:
     """The public call's plan for the case."""
-    chosen = route(case, layout, device)
-    return chosen.plan(next(chosen.candidates()))
+    find = fastest.remembered if case.algorithm == "fastest" else planner.plan
+    return find(*described(case, layout, device))
 
 
 def compile_all(work: Iterable[tuple[Case, str]], device: Device) -> None:
@@ -48,7 +49,9 @@ def compile_all(work: Iterable[tuple[Case, str]], device: Device) -> None:
         # A case that is too big is skipped by the run, which says so.
         with contextlib.suppress(MemoryError):
             if case.bytes <= device.memory_bytes:
-                plans.append(plan(case, layout, device))
+                arguments = described(case, layout, device)
+                is_raced = case.algorithm == "fastest"
+                plans += fastest.contenders(*arguments, None) if is_raced else [planner.plan(*arguments)]
     compile_plans(plans, device)
 
 

@@ -14,6 +14,7 @@ from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.table import Table
 from kernels_cu.bench.workloads import Case
+from kernels_cu.dispatch import planner
 from kernels_cu.plan import roofline
 from kernels_cu.plan.steps import Plan
 from kernels_cu.runtime import devices
@@ -31,8 +32,9 @@ class Trial(NamedTuple):
 
 def plans(case: Case, layout: str, device: Device) -> list[Plan]:
     """A plan for each candidate of the case's algorithm. The first is the public call's."""
-    route = precompile.route(case, layout, device)
-    return [route.plan(candidate) for candidate in route.candidates()]
+    own = precompile.plan(case, layout, device)
+    routes = planner.routes(*precompile.described(replace(case, algorithm=own.algorithm), layout, device))
+    return list(next(way for way in routes if way.simplified == own.simplified).plans())
 
 
 def measure(case: Case, layout: str, rig: Rig) -> Iterator[Trial]:
@@ -70,7 +72,7 @@ def table(trials: Iterable[Trial]) -> Table:
 
 def text(case: Case, layout: str, device: Device, trials: list[Trial]) -> str:
     plan = trials[0].plan
-    peaks, whose = devices.peaks_for(device.name)
+    peaks, whose = devices.peaks_for(device)
     rate = peaks.arithmetic(np.dtype(case.dtype), case.precision)
     floor, bound = roofline.floor(case.bytes, case.flops, peaks.memory, rate)
     lines = [

@@ -1,4 +1,4 @@
-"""The benchmark's cases: each problem of ``workloads.json``, in each of its dtypes and passes."""
+"""The benchmark's cases: each pass of each problem of ``workloads.json`` and of the random suite."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cu.bench import random_problems
 from kernels_cu.plan import roofline
 from refconv.arguments import Shape
 from refconv.call import Addends, in_layout
@@ -100,33 +101,35 @@ def _cases_of(entry: dict[str, Any]) -> Iterator[Case]:
             case = replace(case, count=entry.get("count"))
             # PyTorch's dense float32 uses TF32 by default, so such a case is compared both ways.
             # Large depthwise filters run on our tensor cores, so the precision matters there too.
-            if dtype == "float32" and (not case.problem.is_depthwise or case.suite == LARGE_KERNEL):
+            if "precision" in entry:
+                case = replace(case, precision=entry["precision"])
+            elif dtype == "float32" and (not case.problem.is_depthwise or case.suite == LARGE_KERNEL):
                 yield replace(case, precision="tf32")
             yield case
 
 
 @cache
-def all_cases() -> tuple[Case, ...]:
+def all_cases(seed: int = random_problems.SEED) -> tuple[Case, ...]:
     entries = json.loads(Path(__file__).with_name("workloads.json").read_text("utf-8"))
-    return tuple(case for entry in entries for case in _cases_of(entry))
+    return tuple(case for entry in (*entries, *random_problems.entries(seed)) for case in _cases_of(entry))
 
 
 def suites() -> list[str]:
     return list(dict.fromkeys(case.suite for case in all_cases()))
 
 
-def select(names: Sequence[str], dtype: str | None = None) -> list[Case]:
+def select(names: Sequence[str], dtype: str | None = None, seed: int = random_problems.SEED) -> list[Case]:
     """The cases of the suites and ``suite/problem``s in ``names``, or all of them if there are no names."""
     for name in names:
         suite, slash, problem = name.partition("/")
-        problems = dict.fromkeys(case.name for case in all_cases() if case.suite == suite)
+        problems = dict.fromkeys(case.name for case in all_cases(seed) if case.suite == suite)
         if not problems:
             raise ValueError(f"there is no suite {suite!r}; expected one of {', '.join(suites())}")
         if slash and problem not in problems:
             raise ValueError(f"{suite} has no problem {problem!r}; expected one of {', '.join(problems)}")
     chosen = [
         case
-        for case in all_cases()
+        for case in all_cases(seed)
         if (not names or case.suite in names or f"{case.suite}/{case.name}" in names)
         and dtype in (None, case.dtype)
     ]

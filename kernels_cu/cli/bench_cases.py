@@ -8,8 +8,10 @@ from typing import Any
 
 from kernels_cu.algorithms import ALGORITHMS
 from kernels_cu.bench import workloads
+from kernels_cu.bench.random_problems import SEED
 from kernels_cu.bench.workloads import Case
 from kernels_cu.cli.errors import UsageError
+from kernels_cu.dispatch.planner import CHOOSERS
 from kernels_cu.plan.indexing import AXES
 from refconv.activations import ACTIVATIONS
 from refconv.passes import PASSES
@@ -29,7 +31,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=_DTYPES, help="only the cases of this dtype")
     add("--precision", choices=("full", "tf32"), help="only the cases of this precision")
     add("--pass", dest="op", choices=PASSES, help="only this pass")
-    add("--algorithm", choices=("auto", *ALGORITHMS), default="auto", help="default: auto")
+    add("--algorithm", choices=(*CHOOSERS, *ALGORITHMS), default="auto", help="default: auto")
+    add("--seed", type=int, default=SEED, help=f"which draw of the suite random (default: {SEED})")
     add = parser.add_argument_group(
         "a problem of your own, in place of SUITE",
         "Shapes are channels-first in either layout. By default: float16, full precision, all passes.",
@@ -57,7 +60,7 @@ def _from_suites(flags: argparse.Namespace) -> list[Case]:
         raise ValueError("--sweep needs a problem: give SUITE/NAME, or --x-shape and --w-shape")
     chosen = [
         case
-        for case in workloads.select(flags.suites, flags.dtype)
+        for case in workloads.select(flags.suites, flags.dtype, flags.seed)
         if flags.op in (None, case.op) and flags.precision in (None, case.precision)
     ]
     if not chosen:

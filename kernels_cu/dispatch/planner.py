@@ -1,30 +1,41 @@
 """Plan a call. A plan is a pure function of the call, its arrays' placements and the device.
 
-Each algorithm declares the simple task that it takes. The planner adds the copies that turn the caller's
-arrays into that task, and the task's result into the caller's.
+Every algorithm that applies offers a plan for every form of the problem, and the cheapest is taken. Among
+plans that cost nearly the same, the choice does not depend on the image's size. Otherwise a run over images
+of many sizes would compile the kernels of several algorithms, for next to no gain.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import contextlib
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from kernels_cu.algorithms import ALGORITHMS
-from kernels_cu.dispatch import choice
-from kernels_cu.ops import elementwise, reductions
-from kernels_cu.plan.epilogue import Epilogue
+from kernels_cu.dispatch import simplify
+from kernels_cu.dispatch.route import Route, route
+from kernels_cu.dispatch.simplify import Form
 from kernels_cu.plan.indexing import SPATIAL_AXES
 from kernels_cu.plan.placement import Placement
-from kernels_cu.plan.steps import Plan, Step
-from kernels_cu.plan.task import Candidate, Task
+from kernels_cu.plan.steps import Plan
 from kernels_cu.runtime.devices import Device
-from kernels_cu.runtime.elements import accumulator
 from refconv import arguments, memory
 from refconv.call import NO_ADDENDS, Addends, Call
 from refconv.dtypes import DType
 from refconv.passes import PASSES
 from refconv.problem import ConvProblem
+
+CHOOSERS = "auto", "fastest"
+"""The values of ``algorithm`` that leave the choice to the library."""
+_NEAR = {False: (1.15, 4), True: (1.5, 14)}
+"""A price is near the least if it is within this factor of it, plus this many microseconds. The wider limit
+is for an algorithm that has many kernels, and is the best at the usual size."""
+_INDIFFERENT = "direct", "gather"
+"""These take any geometry at run time, so of all forms only the one with the fewest axes and taps helps."""
+_USUAL_ELEMENTS = 2**22
 
 
 def applicable(op: str, problem: ConvProblem, dtype: DType, device: Device) -> list[str]:
@@ -32,39 +43,17 @@ def applicable(op: str, problem: ConvProblem, dtype: DType, device: Device) -> l
     return [name for name, entry in ALGORITHMS.items() if not entry.refusal(op, problem, dtype, device)]
 
 
-def _requested(call: Call, device: Device) -> tuple[str, str]:
+def _names(call: Call, device: Device) -> list[str]:
+    """The algorithms that the call allows."""
     name, work = call.algorithm, (call.op, call.problem, call.promoted, device)
+    if name in CHOOSERS:
+        return [name for name in ALGORITHMS if device.has_cublas or name != "im2col"]
     if name not in ALGORITHMS:
-        arguments.choice("algorithm", name, ("auto", *applicable(*work)))
+        arguments.choice("algorithm", name, (*CHOOSERS, *applicable(*work)))
     if refusal := ALGORITHMS[name].refusal(*work):
-        usable = ", ".join(map(repr, ("auto", *applicable(*work))))
+        usable = ", ".join(map(repr, (*CHOOSERS, *applicable(*work))))
         raise ValueError(f"algorithm is {name!r}, which does not apply: {refusal}. These do: {usable}")
-    return name, "it was asked for"
-
-
-@dataclass(frozen=True)
-class Route:
-    """How a call reaches an algorithm: its task, and the copies before and after it."""
-
-    algorithm: str
-    reason: str
-    task: Task
-    before: tuple[Step, ...]
-    after: tuple[Step, ...]
-    copies: tuple[str, ...]
-    result: Placement
-
-    def candidates(self) -> Iterator[Candidate]:
-        """The algorithm's, the best first."""
-        task = self.task
-        if task.problem.batch:
-            return ALGORITHMS[self.algorithm].candidates(task)
-        zeros = reductions.split_sum(None, (), (), 0, task.dtype, task.result) if task.result.size else ()
-        return iter([Candidate("a sum of no terms" if zeros else "the result is empty", zeros)])
-
-    def plan(self, candidate: Candidate) -> Plan:
-        steps = *self.before, *candidate.steps, *self.after
-        return Plan(steps, self.result, self.algorithm, self.reason, candidate.tile, self.copies)
+    return [name]
 
 
 @lru_cache(maxsize=4096)
@@ -77,8 +66,73 @@ def plan(
     out: Placement | None = None,
 ) -> Plan:
     """The arrays are placed as the caller has them, in buffers with the names of ``GIVEN``."""
-    chosen = route(call, device, first, second, addends, out)
-    return chosen.plan(next(chosen.candidates()))
+    offers: list[Plan] = []
+    least = math.inf
+    for way in sorted(routes(call, device, first, second, addends, out), key=lambda way: way.least_price):
+        if _is_near(way.least_price, least, ALGORITHMS[way.algorithm].has_many_kernels):
+            offers += itertools.islice(way.plans(), 1)
+            least = min((offer.price for offer in offers), default=least)
+    if not offers:  # "direct" takes everything, so an algorithm was asked for.
+        other = plan(replace(call, algorithm="auto"), device, first, second, addends, out)
+        return replace(other, reason=f"the problem is beyond the limits of {call.algorithm}")
+    usual = _at_usual_size(call), device, call.data_view(first).is_channels_last
+    best = _steadiest(offers, lambda offer: _usual_price(*usual, offer.algorithm, offer.simplified))
+    if call.algorithm not in CHOOSERS:
+        return replace(best, reason="it was asked for")
+    rival = min((o for o in offers if o.algorithm != best.algorithm), key=lambda o: o.price, default=None)
+    against = f", against {rival.price:,.1f} us for {rival.algorithm}" if rival else ""
+    return replace(best, reason=f"its price is {best.price:,.1f} us{against}")
+
+
+def _is_near(price: float, least: float, is_wide: bool = False) -> bool:
+    factor, us = _NEAR[is_wide]
+    return price <= factor * least + us
+
+
+def _steadiest(offers: list[Plan], usual_price: Callable[[Plan], float]) -> Plan:
+    """Of the offers that are near the cheapest, the one that would be the cheapest at the usual size."""
+    least = min(offer.price for offer in offers)
+    is_wide = any(
+        ALGORITHMS[offer.algorithm].has_many_kernels and _is_near(offer.price, least, True)
+        for offer in offers
+    )
+    near = [offer for offer in offers if _is_near(offer.price, least, is_wide)]
+    if len({tuple(launch.kernel for launch in offer.launches) for offer in near}) == 1:
+        return min(near, key=lambda offer: offer.price)
+    near.sort(key=lambda offer: (usual_price(offer), offer.price))
+    if ALGORITHMS[near[0].algorithm].has_many_kernels:
+        return near[0]
+    return next(offer for offer in near if _is_near(offer.price, least))
+
+
+def _at_usual_size(call: Call) -> Call:
+    """The same call on images that depend only on the batch, the channels and the filter."""
+    problem = call.problem
+    channels = max(problem.in_channels, problem.out_channels / math.prod(problem.stride))
+    side = 8 * math.ceil((_USUAL_ELEMENTS / (max(problem.batch, 1) * channels)) ** (1 / problem.rank) / 8)
+    size = tuple(max(side, span - sum(pair)) for span, pair in zip(problem.span, problem.padding))
+    return replace(call, problem=replace(problem, size=size), channels_last=False, batched=True, flip=False)
+
+
+@lru_cache(maxsize=1024)
+def _usual_price(call: Call, device: Device, channels_last: bool, algorithm: str, simplified: str) -> float:
+    """For dense arrays. It is infinite if the algorithm or the form does not apply at this size."""
+    first, second, out = (
+        Placement.dense(name, shape, dtype, channels_last and role != "w")
+        for name, shape, dtype, role in zip(
+            ("first", "second", "out"),
+            call.shapes,
+            (call.promoted, call.promoted, call.dtype),
+            PASSES[call.op].roles,
+        )
+    )
+    for form in simplify.forms(
+        Form(call.op, call.problem, *PASSES[call.op].by_role(first, second, out), None, None)
+    ):
+        if ", ".join(form.words) == simplified:
+            with contextlib.suppress(MemoryError, StopIteration):
+                return next(route(call, device, form, algorithm, out).plans()).price
+    return math.inf
 
 
 def new_result(call: Call, device: Device, first: Placement, buffer: str = "result") -> Placement:
@@ -90,71 +144,32 @@ def new_result(call: Call, device: Device, first: Placement, buffer: str = "resu
     return Placement.ordered(buffer, call.shape, call.dtype, order)
 
 
-def route(
+def routes(
     call: Call,
     device: Device,
     first: Placement,
     second: Placement,
     addends: Addends = NO_ADDENDS,
     out: Placement | None = None,
-) -> Route:
+) -> list[Route]:
+    """From each form of the problem to each algorithm that the call allows."""
     out = out or new_result(call, device, first)
     _check_limits(call.problem)
-    (first, second), result = call.operand_views(first, second), call.result_view(out)
-    last = _is_channels_last(first, second if call.op == "grad_weight" else result)
-    is_auto = call.algorithm == "auto"
-    name, reason = choice.automatic(call, device, last) if is_auto else _requested(call, device)
-    algorithm, op, dtype, problem = ALGORITHMS[name], call.op, call.promoted, call.problem
-    last = algorithm.layout == "channels_last" if algorithm.layout else last
-    weights_last, strided = algorithm.layout == "channels_last", algorithm.takes_any_strides
-    if max(map(max, problem.padding)) <= 0:
-        problem = replace(problem, padding_mode="zeros")
-    pads = problem.padding_mode != "zeros" and not algorithm.takes_padding_modes
-    problem = problem.after_padding() if pads else problem
-    padding = call.problem.padding, call.problem.padding_mode
-    before: list[Step] = []
-    after: list[Step] = []
-    copies: list[str] = []
-
-    def stand_in(name: str, array: Placement, dtype: DType, last: bool, any_strides: bool) -> Placement:
-        """``array`` if the algorithm takes it as it is, and otherwise a copy that it does take."""
-        padded = pads and name in ("x", "dx")
-        conjugate = call.conjugated is not None and name == PASSES[op].operands[call.conjugated]
-        shape = problem.x_shape if padded else array.shape
-        suits = array.dtype == dtype and array.is_aligned and (any_strides or array.is_contiguous(last))
-        if 0 in shape or (suits and not padded and not conjugate):
-            return array
-        memory.require_fits("a copy that this call needs", shape, dtype, device.memory_bytes)
-        copy = Placement.dense(f"copy of {name}", shape, dtype, last)
-        if name == PASSES[op].result:
-            copies.append("the result")
-            after.extend(elementwise.fold(copy, array, *padding) if padded else elementwise.copy(copy, array))
-        else:
-            copies.append(f"the conjugate of {name}" if conjugate else name)
-            before.extend(elementwise.copy(array, copy, *(padding if padded else ((), "zeros")), conjugate))
-        return copy
-
-    def addend(name: str, array: Placement, last: bool, any_strides: bool) -> Placement:
-        return stand_in(name, array, dtype if array.dtype == dtype else accumulator(dtype), last, any_strides)
-
-    (first_name, second_name), for_weights = PASSES[op].operands, op == "grad_weight"
-    first = stand_in(first_name, first, dtype, last, strided)
-    second = stand_in(
-        second_name, second, dtype, weights_last or (last and (strided or for_weights)), strided
-    )
-    sums = accumulator(dtype) if pads and op == "grad_input" else call.dtype  # Folding adds them up further.
-    result_last = weights_last if for_weights else last
-    result = stand_in(PASSES[op].result, result, sums, result_last, strided and not for_weights)
-    bias = addends.bias and addend("bias", addends.bias, False, False)
-    residual = addends.residual and addend("residual", call.data_view(addends.residual), last, strided)
-    epilogue = Epilogue(dtype, bias, residual, call.activation)
-    task = Task(op, problem, first, second, result, epilogue, device, last, call.precision, bool(copies))
-    return Route(name, reason, task, tuple(before), tuple(after), tuple(copies), out)
-
-
-def _is_channels_last(first: Placement, other: Placement) -> bool:
-    """The first operand sets the layout. If it is dense in both, as with one channel, the other data does."""
-    return (other if first.is_contiguous() and first.is_contiguous(True) else first).is_channels_last
+    arrays = PASSES[call.op].by_role(*call.operand_views(first, second), call.result_view(out))
+    residual = addends.residual and call.data_view(addends.residual)
+    forms = list(simplify.forms(Form(call.op, call.problem, *arrays, addends.bias, residual)))
+    folded = next((form for form in forms if form.is_folded), forms[0])
+    found, too_large = [], None
+    for form, name in itertools.product(forms, _names(call, device)):
+        if call.algorithm in CHOOSERS and name in _INDIFFERENT and form is not folded:
+            continue
+        try:
+            found.append(route(call, device, form, name, out))
+        except MemoryError as error:  # Another route may need no such copy.
+            too_large = too_large or error
+    if too_large and not found:
+        raise too_large
+    return found
 
 
 def _check_limits(problem: ConvProblem) -> None:

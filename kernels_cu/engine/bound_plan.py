@@ -29,8 +29,6 @@ class BoundPlan:
     only an address, so a view is made only where it starts elsewhere than its buffer, or is the result.
     """
 
-    __slots__ = ("_allocate", "_allocations", "_constants", "_result", "_steps", "_view", "_views")
-
     def __init__(
         self, backend: Backend, plan: Plan, allocate: Callable[[Shape, DType], Array] | None = None
     ) -> None:
@@ -52,8 +50,8 @@ class BoundPlan:
             constants.append(argument)
             return -len(constants)  # Counted from the end, as the number of views is not known yet.
 
-        self._steps: list[tuple[Run, Callable[[list[Any]], Any]]] = []
-        for work, arguments in plan.steps:
+        self._steps: list[tuple[Run, Callable[[Any], Any]]] = []
+        for work, arguments, _ in plan.steps:
             if isinstance(work, Gemm):
                 run, bound = backend.bind_gemm(work), list(arguments)
             else:
@@ -63,9 +61,16 @@ class BoundPlan:
         is_permuted = result.buffer not in GIVEN and result.size > 0 and not result.is_contiguous()
         self._result = place_of(result, is_permuted)
         self._views, self._constants = list(views), constants[::-1]
+        self._is_simple = len(self._steps) == 1 and list(plan.buffers) == [result.buffer] and not views
 
     def run(self, given: Sequence[Array]) -> Array:
         """``given`` has an array or None for each name in ``GIVEN``."""
+        if (
+            self._is_simple
+        ):  # Most plans are, and the loops below would take a twentieth of a call's host time.
+            (run, pick), result = self._steps[0], self._allocate(*self._allocations[0])
+            run(pick((*given, result, *self._constants)))
+            return result
         arrays = [*given]
         for shape, dtype in self._allocations:
             arrays.append(self._allocate(shape, dtype))

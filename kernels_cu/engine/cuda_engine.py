@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from kernels_cu.dispatch import planner
+from kernels_cu.engine import fastest
 from kernels_cu.engine.bound_plan import BoundPlan, place
 from kernels_cu.engine.output import Out, Vicinity
 from kernels_cu.ops import elementwise, reductions
@@ -66,7 +66,7 @@ class CudaEngine:
         """Check ``out``, and plan one pass on the arrays that ``GIVEN`` names."""
 
         def make(first: Any, second: Any, *rest: Any) -> Plan:
-            return planner.plan(call, self.backend.device, first, second, Addends(*rest[:-1]), rest[-1])
+            return fastest.tuned(call, self.backend, arrays, first, second, Addends(*rest[:-1]), rest[-1])
 
         names = "an operand", PASSES[call.op].operands[1], *Addends._fields
         return self._prepare(

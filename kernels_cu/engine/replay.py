@@ -12,12 +12,10 @@ from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from kernels_cu.engine import cuda_engine
 from kernels_cu.engine.cuda_engine import CudaEngine
 from kernels_cu.plan.steps import GIVEN
-from kernels_cu.runtime import context
+from kernels_cu.runtime import context, gpu
 from refconv import core, wrapping
 from refconv.dtypes import Array
 from refconv.passes import CALLS
@@ -28,33 +26,36 @@ _ABSENT = ""
 """A name that no argument has. It stands for the arrays that a call does not take."""
 
 _Pick = Callable[[dict[str, Any]], tuple[Any, ...]]
-_picks: dict[tuple[str, int | None], tuple[_Pick, _Pick]] = {}
-"""For each public function, what takes the arrays from its arguments, and what takes all other values."""
+_picks: dict[tuple[str, int | None], tuple[_Pick, _Pick, _Pick]] = {}
+"""For each public function, what takes from its arguments the arrays, the names and all other values."""
+_NAMES = "algorithm", "dtype", "layout", "padding_mode", "precision"
+"""Nothing that is refused equals a good value of these, so they can be compared as they are."""
 
 
-def _learn(op: str, rank: int | None, given: dict[str, Any]) -> tuple[_Pick, _Pick]:
+def _learn(op: str, rank: int | None, given: dict[str, Any]) -> tuple[_Pick, _Pick, _Pick]:
     arrays = [name if name in given else _ABSENT for name in (*CALLS[op].operands, *GIVEN[2:])]
-    options = [name for name in given if name not in (*arrays, _ABSENT, "dtype")]
-    return _picks.setdefault((op, rank), (itemgetter(*arrays), itemgetter(*options)))
+    others = [name for name in given if name not in (*arrays, _ABSENT, *_NAMES)]
+    return _picks.setdefault((op, rank), (itemgetter(*arrays), itemgetter(*_NAMES), itemgetter(*others)))
 
 
 def call(op: str, given: dict[str, Any], rank: int | None = None) -> Array:
     """:func:`refconv.core.run` on CUDA. ``given`` is all of a public function's arguments, by name."""
     given[_ABSENT] = None
-    pick_arrays, pick_options = _picks.get((op, rank)) or _learn(op, rank, given)
-    arrays, options, dtype = pick_arrays(given), pick_options(given), given["dtype"]
-    backend = context.backend_for(arrays)
-    facts = backend.identify(arrays)
+    pick_arrays, pick_names, pick_others = _picks.get((op, rank)) or _learn(op, rank, given)
+    arrays, options, emulator = pick_arrays(given), pick_others(given), context.current_emulator()
+    present = arrays[:2] if arrays[2] is arrays[3] is arrays[4] is None else arrays
+    facts = gpu.identify(present) if emulator is None else emulator.identify(present)
     key: Hashable
     try:
         # Unlike the numbers themselves, their bytes tell 1 from 1.0 and True, and can be made of a list.
-        key = backend, pick_options, marshal.dumps(options, _BY_VALUE), dtype, facts
+        key = emulator, pick_others, marshal.dumps(options, _BY_VALUE), pick_names(given), facts
         replay = cuda_engine.replays.get(key)
     except (TypeError, ValueError):  # An option cannot be marshalled or hashed, so it is not plain.
         key = replay = None
     if replay is not None and not (replay.vicinity and replay.vicinity.holds(arrays)):
         return replay.plan.run(arrays)
 
+    backend = context.backend_for(arrays)
     engine, names = CudaEngine(backend), (*CALLS[op].operands, *GIVEN[2:])
     adopted = {name: backend.adopt(name, array) for name, array in zip(names, arrays)}
     described, first, second, addends = core.checked(engine, op, given | adopted, rank)
@@ -62,11 +63,7 @@ def call(op: str, given: dict[str, Any], rank: int | None = None) -> Array:
         return core.run_pass(engine, described, first, second, addends, adopted["out"])
     arrays = first, second, *addends, adopted["out"]
     replay = engine.prepare(described, arrays)
-    if (
-        facts is not None
-        and _is_plain(options)
-        and (dtype is None or isinstance(dtype, str | type | np.dtype))
-    ):
+    if key and facts is not None and _is_plain(options):
         cuda_engine.remember(key, replay)
     return replay.plan.run(arrays)
 

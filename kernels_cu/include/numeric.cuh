@@ -68,6 +68,16 @@ __device__ __forceinline__ To convert(From value) {
   }
 }
 
+// Four fused multiply-adds for complex numbers, where `sum + a * b` would take six instructions.
+template <typename Acc>
+__device__ __forceinline__ Acc multiply_add(Acc a, Acc b, Acc sum) {
+  if constexpr (kIsComplex<Acc>) {
+    return {sum.real + a.real * b.real - a.imag * b.imag, sum.imag + a.real * b.imag + a.imag * b.real};
+  } else {
+    return sum + a * b;
+  }
+}
+
 template <typename T>
 __device__ __forceinline__ T conjugate(T value) {
   if constexpr (kIsComplex<T>) value.imag = -value.imag;

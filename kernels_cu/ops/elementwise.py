@@ -7,6 +7,7 @@ should run the code that the GPU runs.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from kernels_cu.ops import transpose
@@ -60,6 +61,7 @@ def _mapped(
     return (Step(Launch.thread_each(kernel, destination.size), (*arguments, mapping)),)
 
 
+@lru_cache(maxsize=256)  # Several algorithms need the same copies.
 def copy(
     source: Placement,
     destination: Placement,

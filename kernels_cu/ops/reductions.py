@@ -9,6 +9,7 @@ import numpy as np
 from kernels_cu.ops import elementwise
 from kernels_cu.plan.indexing import AXES, SPATIAL_AXES, WARP, ceil_div, five_axes, index_type
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand
 from kernels_cu.plan.steps import Plan, Step
 from kernels_cu.plan.structs import struct
 from kernels_cu.runtime.devices import Device
@@ -40,6 +41,7 @@ def split_sum(
     splits: int,
     dtype: DType,
     result: Placement,
+    demand: Demand | None = None,
 ) -> tuple[Step, ...]:
     """A kernel ``(operands..., partials, result, structs...)`` whose blocks end in ``store_share``.
 
@@ -47,7 +49,7 @@ def split_sum(
     """
     sums = accumulator(dtype)
     partials = Placement.dense("partials", (result.size, splits), sums) if splits > 1 else None
-    steps = [Step(launch, (*operands, partials, result, *structs))] if launch else []
+    steps = [Step(launch, (*operands, partials, result, *structs), demand)] if launch else []
     if splits != 1:
         kernel = library_kernel("ops/reductions.cu", "sum_partials", type_name(sums), type_name(result.dtype))
         lanes = _lanes(result.size, splits)

@@ -57,6 +57,24 @@ class Placement:
         start, misalignment = self.start + moved, (self.misalignment + moved) % VECTOR_BYTES
         return Placement(self.buffer, tuple(map(len, kept)), self.dtype, strides, start, misalignment)
 
+    def split(self, axis: int, inner: int) -> Placement:
+        """``axis`` as two, of which the second has the size ``inner``."""
+        size, stride = self.shape[axis], self.strides[axis]
+        shape = *self.shape[:axis], size // inner, inner, *self.shape[axis + 1 :]
+        return replace(
+            self, shape=shape, strides=(*self.strides[:axis], stride * inner, *self.strides[axis:])
+        )
+
+    def merged(self, outer: int, inner: int) -> Placement | None:
+        """The axis ``inner`` as the fast part of the earlier axis ``outer``, if the strides allow that."""
+        shape, strides = list(self.shape), list(self.strides)
+        size, stride = shape.pop(inner), strides.pop(inner)
+        if size > 1:
+            if shape[outer] > 1 and strides[outer] != size * stride:
+                return None
+            shape[outer], strides[outer] = shape[outer] * size, stride
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import FITS, Demand
 from kernels_cu.runtime.cublas import SCRATCH_BYTES
+from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.gemm import Gemm
 from kernels_cu.runtime.kernel import Launch
 from refconv.call import Addends
@@ -20,6 +23,17 @@ class Step(NamedTuple):
     work: Launch | Gemm
     arguments: tuple[Any, ...]
     """A :class:`Placement` for each array, None for a null pointer, and numbers and structs as they are."""
+    demand: Demand | None = None
+    """None for a step that only moves its arrays, with little work for each thread."""
+
+    def demand_on(self, device: Device) -> Demand:
+        if self.demand:
+            return self.demand
+        assert isinstance(self.work, Launch)
+        name, threads = self.work.kernel.name, math.prod(self.work.grid) * math.prod(self.work.block)
+        kind = name if name in FITS else "sum" if name.startswith(("sum", "finish")) else "elementwise"
+        moved = sum(item.nbytes for item in self.arguments if isinstance(item, Placement))
+        return Demand.of(kind, device, memory=moved, instructions=threads / device.multiprocessors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +47,12 @@ class Plan:
     """In words, which thread does what."""
     copies: tuple[str, ...] = ()
     """The arrays that are copied on the way, by their names in the call."""
+    simplified: str = ""
+    """In words, how the problem was restated for the algorithm."""
+    price: float = 0.0
+    """The modelled time, in microseconds."""
+    own_steps: range = range(0)
+    """Those of the algorithm, between the copies."""
 
     @property
     def launches(self) -> tuple[Launch, ...]:
@@ -45,7 +65,7 @@ class Plan:
         largest: dict[str, Placement] = {}
         for use in uses:
             is_new = isinstance(use, Placement) and use.buffer not in GIVEN
-            if is_new and use.size > largest.setdefault(use.buffer, use).size:
+            if is_new and use.reach > largest.setdefault(use.buffer, use).reach:
                 largest[use.buffer] = use
         return largest
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from refconv.dtypes import DType
 
+_SEQUENCES = list, tuple
 _INT = np.dtype(np.int32)
 
 
@@ -20,12 +20,12 @@ def struct(integer: DType | type[np.integer] = _INT, /, **fields: Any) -> np.voi
     type; or a sequence of one of these, which becomes an array.
     """
     packed = np.zeros(1, _layout(tuple((name, *_type_of(value, integer)) for name, value in fields.items())))
-    packed[0] = tuple(list(value) if isinstance(value, Sequence) else value for value in fields.values())
+    packed[0] = tuple(list(value) if isinstance(value, _SEQUENCES) else value for value in fields.values())
     return packed[0]
 
 
 def _type_of(value: Any, integer: Any) -> tuple[Any, tuple[int, ...]]:
-    if isinstance(value, Sequence):
+    if isinstance(value, _SEQUENCES):
         return _type_of(value[0], integer)[0], (len(value),)
     return value.dtype if isinstance(value, np.generic) else integer, ()
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from kernels_cu.plan.epilogue import Epilogue
+from kernels_cu.plan.footprint import SECTOR_BYTES
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.steps import Step
 from kernels_cu.runtime.devices import Device
@@ -45,6 +48,19 @@ class Task:
     def arrays(self) -> tuple[Placement, Placement, Placement]:
         return self.first, self.second, self.result
 
+    @cached_property
+    def traffic(self) -> float:
+        """The bytes of one read of each operand and one write of the result."""
+        total = sum(array.nbytes for array in (*self.arrays, self.epilogue.residual) if array)
+        return total - self.x_w_y[0].nbytes * (1 - self.share_read)
+
+    @cached_property
+    def share_read(self) -> float:
+        """Of x. A stride that is longer than the filter skips some, if the gaps are whole sectors."""
+        axes = zip(self.problem.span, self.problem.stride, self.x_w_y[0].strides[2:])
+        shares = ((span + SECTOR_BYTES // max(abs(step), 1)) / stride for span, stride, step in axes)
+        return 1 if self.op == "grad_input" else math.prod(min(share, 1) for share in shares)
+
     @property
     def x_w_y(self) -> tuple[Placement, Placement, Placement]:
         """The arrays that have the shapes of x, w and y, whichever of them is the result."""
@@ -68,7 +84,10 @@ class Algorithm(NamedTuple):
     """The protocol between an algorithm and the dispatcher. Each folder of ``algorithms/`` defines one."""
 
     candidates: Callable[[Task], Iterator[Candidate]]
-    """Every way that it has for a task, the best first. The task is not refused, and has a batch."""
+    """Every way that it has for a task, the cheapest first. The task is not refused, and has a batch.
+
+    There is none if the task is beyond the limits of its indices, of its launches or of the compiler.
+    """
     refusal: Callable[[str, ConvProblem, DType, Device], str | None] = lambda *_: None
     """Why it does not apply to a pass, or None if it does."""
     layout: str | None = None
@@ -76,3 +95,7 @@ class Algorithm(NamedTuple):
     takes_any_strides: bool = False
     takes_padding_modes: bool = False
     """If not, it gets a padded copy."""
+    least_price: Callable[[Task], float] = lambda _: 0.0
+    """A bound that is quick to work out. ``"auto"`` does not ask for candidates that cannot win."""
+    has_many_kernels: bool = False
+    """Whether images of different sizes need so many that no other algorithm's should be compiled as well."""

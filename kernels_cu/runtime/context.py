@@ -13,6 +13,7 @@ from kernels_cu.runtime.emulator import Emulator
 from kernels_cu.runtime.emulator.native import Observer
 
 _emulator: ContextVar[Emulator | None] = ContextVar("emulator", default=None)
+current_emulator = _emulator.get
 
 
 @contextmanager

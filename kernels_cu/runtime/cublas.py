@@ -58,6 +58,15 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+@cache
+def is_installed() -> bool:
+    try:
+        _library()
+    except ImportError:
+        return False
+    return True
+
+
 def _call(name: str, *arguments: Any) -> None:
     library = _library()
     if status := getattr(library, name)(*arguments):

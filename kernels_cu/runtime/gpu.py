@@ -67,6 +67,20 @@ def holding(operands: Sequence[Any]) -> Gpu:
     return current()
 
 
+def identify(arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
+    """:meth:`Backend.identify` for every GPU. Each call runs this, so it reads as little as it can."""
+    facts: tuple[Hashable, ...] = ()
+    for array in arrays:
+        if array is None:
+            facts += (None,)
+        elif type(array) in _array_types:
+            data, strides = array.data, array._c_contiguous or array.strides
+            facts += array.shape, strides, array.dtype, data.ptr % VECTOR_BYTES, data.device_id
+        else:
+            return None
+    return facts
+
+
 def current() -> Gpu:
     """CuPy's current GPU. Raises ``ImportError`` or ``RuntimeError`` if there is none to use."""
     runtime = _cupy().cuda.runtime
@@ -122,8 +136,14 @@ class Gpu(Backend):
         nvrtc.require_driver(self._cupy.cuda.runtime.driverGetVersion())
         self._arch = f"sm_{capability}"
         self._shared_limit = properties["sharedMemPerBlockOptin"]
+        attributes = self._cupy.cuda.Device(number).attributes  # Its clocks are in kHz.
         self.device = Device(
-            name, self._arch, properties["multiProcessorCount"], properties["totalGlobalMem"]
+            name,
+            self._arch,
+            properties["multiProcessorCount"],
+            properties["totalGlobalMem"],
+            clock=1e3 * attributes["ClockRate"],
+            memory_rate=2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8,
         )
         if self.device.has_wgmma:
             with self._cupy.cuda.Device(number) as device:
@@ -179,16 +199,7 @@ class Gpu(Backend):
     def address(self, array: Array) -> int:
         return array.data.ptr
 
-    def identify(self, arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
-        facts: list[Hashable] = []
-        for array in arrays:
-            if array is None:
-                facts.append(None)
-            elif type(array) is self.array_type and (data := array.data).device_id == self._number:
-                facts += array.shape, array.strides, array.dtype, data.ptr % VECTOR_BYTES
-            else:
-                return None
-        return tuple(facts)
+    identify = staticmethod(identify)
 
     def bind(self, launch: Launch, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Run, list[Any]]:
         grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +118,7 @@ def template(name: str, *arguments: str | int) -> str:
     return f"{name}<{', '.join(spelled)}>" if arguments else name
 
 
+@lru_cache(maxsize=4096, typed=True)
 def library_kernel(path: str, name: str, *arguments: str | int) -> Kernel:
     """The kernel ``name<arguments>`` of the file at ``path`` inside this package."""
     return Kernel(Path(path).name, template(name, *arguments), _source(path), folder=os.path.dirname(path))

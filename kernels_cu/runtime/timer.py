@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from kernels_cu.runtime import gpu
 from kernels_cu.runtime.kernel import Launch, library_kernel
@@ -57,6 +59,20 @@ class DeviceTimer:
         queueing = (time.perf_counter() - began) / repeats
         stream.synchronize()
         return [1e3 * self._cuda.get_elapsed_time(start, stop) for start, stop in events], queueing
+
+
+@contextmanager
+def tuning(array: Any) -> Iterator[DeviceTimer]:
+    """A quick timer for the GPU that holds ``array``, and that GPU as the current one."""
+    import cupy
+
+    with array.device:
+        if cupy.cuda.get_current_stream().is_capturing():
+            raise RuntimeError(
+                "algorithm 'fastest' cannot time a new problem while a CUDA graph is being captured: "
+                "make the same call once before the capture"
+            )
+        yield DeviceTimer(repeats=7, budget_seconds=0.01)
 
 
 def host_microseconds(function: Callable[[], object], calls: int = 200, rounds: int = 15) -> float:

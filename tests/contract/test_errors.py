@@ -50,7 +50,7 @@ BAD_OPTIONS = [
     (
         {"algorithm": "drect"},
         ValueError,
-        "algorithm is 'drect'; expected one of 'auto', 'direct'…Did you mean",
+        "algorithm is 'drect'; expected one of 'auto', …'direct'…Did you mean",
     ),
     ({"algorithm": None}, TypeError, "algorithm is None; expected a name"),
     ({"dtype": "floaty"}, TypeError, "dtype is 'floaty'; expected a NumPy dtype"),
@@ -256,7 +256,7 @@ def test_refconv_names_its_algorithms_when_asked_for_one_of_the_gpus():
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
-        ("conv", {"algorithm": "sliding_window"}, "does not apply: …depthwise…These do: 'auto', 'direct'"),
+        ("conv", {"algorithm": "sliding_window"}, "does not apply: …depthwise…These do: 'auto', …'direct'"),
         ("conv", {"precision": "half"}, "precision is 'half'; expected one of 'full', 'tf32'"),
         ("conv", {"x": ones((1,) * 6), "w": ones((1,) * 6)}, "w has 4 spatial axes; kernels_cu takes 1 to 3"),
         ("conv_grad_bias", {"dy": ones((1,) * 6)}, "dy has 4 spatial axes; kernels_cu takes 1 to 3"),

@@ -9,6 +9,7 @@ from kernels_cu.engine import cuda_engine
 from kernels_cu.engine.bound_plan import BoundPlan, place
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.steps import Plan
+from kernels_cu.runtime import devices
 from kernels_cu.runtime.devices import Device
 from refconv import passes
 from refconv.call import Options, describe, in_layout
@@ -18,7 +19,7 @@ from tests.libraries import has_gpu
 
 PASSES = tuple(CALLS)
 LAYOUTS = refconv.arguments.LAYOUTS
-H100 = Device("H100", "sm_90", 132, 80 * 2**30)
+H100 = Device(devices.H100, "sm_90", 132, 80 * 2**30)
 SMALL_FEATURES = ("negative_padding", "padding_modes", "strided_views", "bias", "non_finite", "wide_range")
 _GEOMETRY = ("stride", "padding", "dilation", "groups", "padding_mode", "layout")
 
@@ -67,8 +68,8 @@ def exact_pass(op, x, w, dy, options):
     return getattr(refconv, CALLS[op])(*arguments_of(op, x, w, dy), **options)
 
 
-def route(op, x_shape, w_shape, dtype, device=H100, **options):
-    """How a pass would run on dense arrays. The shapes are channels-first, whatever the layout."""
+def described(op, x_shape, w_shape, dtype, device=H100, **options):
+    """The planner's arguments for dense arrays. The shapes are channels-first, whatever the layout."""
     geometry = {name: value for name, value in options.items() if name in _GEOMETRY and name != "layout"}
     shapes = x_shape, w_shape, ConvProblem.from_shapes(x_shape, w_shape, **geometry).y_shape
     shapes = (in_layout(shape, options.get("layout") == "channels_last") for shape in shapes)
@@ -78,12 +79,11 @@ def route(op, x_shape, w_shape, dtype, device=H100, **options):
         Placement.dense("second", second, np.dtype(dtype)),
     )
     call = describe(op, *arrays, Options(**options), result_shape=None if op == "forward" else result)
-    return planner.route(call, device, *arrays)
+    return call, device, *arrays
 
 
 def planned(*arguments, **options):
-    chosen = route(*arguments, **options)
-    return chosen.plan(next(chosen.candidates()))
+    return planner.plan(*described(*arguments, **options))
 
 
 def run_steps(backend, make, source, destination, *arguments, **options):

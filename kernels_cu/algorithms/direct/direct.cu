@@ -197,13 +197,16 @@ __global__ void grad_input_frame(const T* __restrict__ dy, const T* __restrict__
   dx[offset_of(at, g.x_strides)] = convert<Out>(sum);
 }
 
-// Block (element, split): its threads stride over the images and outputs. dw is dense, in either layout.
+// Block (element, split, element): its threads stride over the images and outputs. dw is dense, in either
+// layout.
 template <typename T, typename Out, typename Index>
 __global__ void direct_grad_weight(const T* __restrict__ dy, const T* __restrict__ x,
                                    Accumulator<T>* partials, Out* dw, Geometry<Index> g) {
   using Acc = Accumulator<T>;
-  const Index element = blockIdx.x, threads = blockDim.x, split = blockIdx.y;
+  const Index element = static_cast<Index>(blockIdx.z) * gridDim.x + blockIdx.x;  // x alone ends at 2^31.
+  const Index threads = blockDim.x, split = blockIdx.y;
   const Axes<Index> tap = position_of(element, g.w_shape, g.channels_last);
+  if (tap[0] >= g.w_shape[0]) return;
   const Index filter = tap[0], channel = filter / g.group_out_channels * g.w_shape[1] + tap[1];
   Axes<Index> terms = g.y_shape;
   terms[1] = 1;

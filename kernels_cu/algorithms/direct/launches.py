@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernels_cu.ops import reductions
-from kernels_cu.plan.indexing import five_axes, index_type
+from kernels_cu.plan.indexing import WARP, ceil_div, five_axes, index_type
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand, rounds
 from kernels_cu.plan.steps import Step
 from kernels_cu.plan.structs import struct
 from kernels_cu.plan.task import Candidate, Task
 from kernels_cu.runtime.elements import type_name
-from kernels_cu.runtime.kernel import Kernel, Launch, library_kernel
+from kernels_cu.runtime.kernel import MAX_GRID, Kernel, Launch, library_kernel
 from refconv import padding
 from refconv.dtypes import DType
 
@@ -53,19 +54,53 @@ def _kernel(task: Task, name: str, index: DType, *flags: bool) -> Kernel:
     return library_kernel("algorithms/direct/direct.cu", name, *task.type_names, type_name(index), *flags)
 
 
+def _demand(task: Task, threads_for_each: int = 1) -> Demand:
+    problem, device = task.problem, task.device
+    taps, terms = math.prod(problem.taps), math.prod(problem.y_shape) * math.prod(problem.w_shape[1:])
+    steps = terms / task.result.size / threads_for_each  # of one thread
+    if task.op == "grad_weight":
+        kind, work = "direct_grad_weight", 100 + 130.0 * math.ceil(steps)
+    else:
+        visits = (
+            taps / math.prod(problem.stride[:-1]) + 4 * (max(problem.stride) > 1)
+            if task.op == "grad_input"
+            else taps
+        )
+        kind, work = "direct", 200 + 30 * visits + steps * (6 + device.fma_slots(task.dtype))
+    warps = ceil_div(task.result.size * threads_for_each, WARP * device.multiprocessors)
+    latency = rounds(warps, 48) * (
+        4 * work + 200 * steps * (problem.stride[-1] if task.op == "grad_input" else 1)
+    )
+    return Demand.of(
+        kind,
+        device,
+        memory=task.traffic,
+        instructions=warps * work / 4,
+        accesses=warps * steps * 8,
+        latency=latency,
+    )
+
+
+def least_price(task: Task) -> float:
+    return 0 if task.op == "grad_weight" else _demand(task).price
+
+
 def candidates(task: Task) -> Iterator[Candidate]:
     name, elements = f"direct_{task.op}", task.result.size
     if task.op != "grad_weight":
         index, geometry = _geometry(task, elements)
         launch = Launch.thread_each(_kernel(task, name, index), elements)
-        step = Step(launch, (*task.arrays, *task.epilogue.arguments, geometry))
+        step = Step(launch, (*task.arrays, *task.epilogue.arguments, geometry), _demand(task))
         yield Candidate("one thread for each element", (step,))
         return
     terms = task.problem.batch * math.prod(task.problem.out_size)
     threads, splits = reductions.share_out(elements, terms, task.device)
     index, geometry = _geometry(task, terms, splits)
-    launch = Launch(_kernel(task, name, index), (elements, splits, 1), (threads, 1, 1))
-    steps = reductions.split_sum(launch, task.arrays[:2], (geometry,), splits, task.dtype, task.result)
+    layers = ceil_div(elements, MAX_GRID[0])
+    launch = Launch(_kernel(task, name, index), (ceil_div(elements, layers), splits, layers), (threads, 1, 1))
+    steps = reductions.split_sum(
+        launch, task.arrays[:2], (geometry,), splits, task.dtype, task.result, _demand(task, threads * splits)
+    )
     yield Candidate(f"{splits} x {threads} threads for each weight", steps)
 
 
@@ -74,7 +109,11 @@ def repair(task: Task, saw_non_finite: Placement) -> Step:
     index, geometry = _geometry(task, task.result.size)
     kernel = _kernel(task, "repair_non_finite", index, task.op == "grad_input")
     launch = Launch.thread_each(kernel, min(task.result.size, _REPAIR_THREADS * task.device.multiprocessors))
-    return Step(launch, (*task.arrays, *task.epilogue.arguments, saw_non_finite, geometry))
+    return Step(
+        launch,
+        (*task.arrays, *task.epilogue.arguments, saw_non_finite, geometry),
+        Demand.of("elementwise", task.device),
+    )
 
 
 def _frame_widths(size: int, amounts: tuple[int, int], mode: str) -> tuple[int, int]:
@@ -101,4 +140,5 @@ def rewrite_frame(task: Task) -> Step:
     low, high = (five_axes((0, 0, *side), 0) for side in zip(*widths))
     frame = struct(index, low=low, high=high, count=in_frame, mode=padding.MODES.index(problem.padding_mode))
     launch = Launch.thread_each(_kernel(task, "grad_input_frame", index), count)
-    return Step(launch, (*task.arrays, geometry, frame))
+    work = count * math.prod(problem.taps) * problem.group_out_channels / task.device.multiprocessors
+    return Step(launch, (*task.arrays, geometry, frame), Demand.of("direct", task.device, instructions=work))

@@ -28,11 +28,13 @@ from kernels_cu.algorithms.im2col import steps
 from kernels_cu.algorithms.im2col.steps import Factor, Matrix, Tensor, Window, lengths
 from kernels_cu.plan.indexing import INT_LIMIT, ceil_div
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand
 from kernels_cu.plan.steps import Step
 from kernels_cu.plan.task import Candidate, Task
 from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.gemm import MAX_SIZE
+from kernels_cu.runtime.kernel import MAX_GRID
 from refconv import memory
 from refconv.arguments import Shape
 from refconv.dtypes import DType
@@ -43,6 +45,7 @@ WORKSPACE_BYTES = 256 << 20
 """The cap on a chunk's matrices. A chunk is never smaller than one column. Beside it, a call may need one
 copy of w or of dw, and cuBLAS's scratch memory."""
 
+_MOST_STEPS = 600
 _MOST_COLUMNS = 2**20
 """This many fill any GPU, and keep a chunk's indices within 32 bits."""
 
@@ -53,8 +56,20 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
     return None
 
 
-def candidates(task: Task) -> Iterator[Candidate]:
+def least_price(task: Task) -> float:
+    """Writing the matrix and reading it again, unless x already is that matrix; or else its launches."""
     chunks = _Chunks(task)
+    moved = 0 if chunks.is_pointwise else 2 * chunks.matrix_bytes
+    return max(
+        Demand.of("im2col", task.device, memory=moved + task.traffic).price / 1.5, 2 * chunks.fewest_steps()
+    )
+
+
+def candidates(task: Task) -> Iterator[Candidate]:
+    """None if there would be so many launches that planning them would take longer than another algorithm."""
+    chunks = _Chunks(task)
+    if chunks.fewest_steps() > _MOST_STEPS:
+        return
     getattr(chunks, task.op)()
     products = sum(map(steps.multiplies, chunks.steps))
     words = f"matrix products: {products}, of {chunks.terms} terms by up to {chunks.widest} outputs"
@@ -91,6 +106,26 @@ class _Chunks:
         self.taps, self.filters = math.prod(problem.taps), problem.group_out_channels
         self.terms = problem.group_in_channels * self.taps
         self.wide = accumulator(task.dtype)
+
+    @property
+    def matrix_bytes(self) -> int:
+        itemsize = (self.wide if self.task.op == "grad_input" else self.task.dtype).itemsize
+        return (
+            self.problem.batch
+            * math.prod(self.problem.out_size)
+            * self.problem.groups
+            * self.terms
+            * itemsize
+        )
+
+    def fewest_steps(self) -> int:
+        """The chunks of an input gradient overlap, so there are several times as many."""
+        problem = self.problem
+        columns = problem.batch * math.prod(problem.out_size)
+        chunks = ceil_div(columns, self._most_columns(self.task.dtype, self.wide, WORKSPACE_BYTES))
+        overlap = 4 if self.task.op == "grad_input" and chunks > problem.batch else 1
+        loops = min(problem.groups, problem.batch) * self._is_per_image + problem.groups // MAX_GRID[2]
+        return chunks * (2 * overlap + loops)
 
     def forward(self) -> None:
         task, w = self.task, self._weights()
@@ -210,7 +245,7 @@ class _Chunks:
 
     def _copied(self, name: str, tensor: Tensor, window: Window, box: Box) -> Matrix:
         matrix = self._buffer(name, box, tensor.channels, math.prod(window.taps), self.task.dtype)
-        self.steps.append(steps.im2col(tensor, window, box, matrix, self.last))
+        self.steps.append(steps.im2col(self.task, tensor, window, box, matrix, self.last))
         return matrix
 
     def _columns(self, box: Box) -> Matrix:
@@ -233,7 +268,7 @@ class _Chunks:
         if w.array.is_contiguous(self.last) and (row == self.terms or self.is_pointwise):
             return self._weight_matrix(w.array, self.terms)[1]
         matrix, factor = self._weight_matrix(_scratch("w", w.shape[0] * row, self.task.dtype), row)
-        self.steps.append(steps.im2col(w, self.one_tap, _whole(w.shape), matrix, self.last))
+        self.steps.append(steps.im2col(self.task, w, self.one_tap, _whole(w.shape), matrix, self.last))
         return factor
 
     def _factors(self, box: Box, *matrices: Matrix) -> tuple[int, int, list[Factor]]:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cu.plan.indexing import INT_LIMIT, ceil_div, five_axes, three_axes
+from kernels_cu.plan.indexing import INT_LIMIT, WARP, ceil_div, five_axes, three_axes
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand
 from kernels_cu.plan.steps import Step
 from kernels_cu.plan.structs import divisor, divisors, struct
 from kernels_cu.plan.task import Task
 from kernels_cu.runtime.backend import VECTOR_BYTES
-from kernels_cu.runtime.elements import ELEMENTS, type_name
+from kernels_cu.runtime.elements import ELEMENTS, accumulator, type_name
 from kernels_cu.runtime.gemm import Gemm, Stored
 from kernels_cu.runtime.kernel import MAX_GRID, Launch, library_kernel
 from refconv import dtypes
@@ -104,7 +105,9 @@ def lengths(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
 
 
-def im2col(tensor: Tensor, window: Window, outputs: Box, matrix: Matrix, channels_last: bool) -> Step:
+def im2col(
+    task: Task, tensor: Tensor, window: Window, outputs: Box, matrix: Matrix, channels_last: bool
+) -> Step:
     """Copy the windows of a box of outputs into ``matrix``."""
     itemsize = tensor.array.dtype.itemsize
     widths = (size // itemsize for size in (VECTOR_BYTES, 8, 4) if size > itemsize and channels_last)
@@ -115,7 +118,12 @@ def im2col(tensor: Tensor, window: Window, outputs: Box, matrix: Matrix, channel
     threads, chunk = _chunk(
         tensor, window, outputs, outputs, math.prod(window.taps), _COPY_RUN, width, channels_last
     )
-    return Step(_launch(threads, "im2col", width * itemsize), (tensor.array, matrix.array, addressing, chunk))
+    column = math.prod(lengths(outputs)) * tensor.shape[1] * itemsize
+    moved = column * math.prod(window.taps)
+    demand = _moving("im2col", task, column, moved, threads, moved / (threads * width * itemsize))
+    return Step(
+        _launch(threads, "im2col", width * itemsize), (tensor.array, matrix.array, addressing, chunk), demand
+    )
 
 
 def col2im(
@@ -144,9 +152,15 @@ def col2im(
     origins = tensor.offset(inputs), residual.offset(inputs)
     addressing = _addressing(tensor, residual, origins, window, shift, matrix, width)
     threads, chunk = _chunk(tensor, window, inputs, outputs, 1, _SUM_RUN, width, channels_last)
+    size = math.prod(lengths(inputs)) * tensor.shape[1]
+    read = (
+        math.prod(lengths(outputs)) * tensor.shape[1] * math.prod(window.taps) * matrix.array.dtype.itemsize
+    )
+    visits = math.prod(window.taps) / math.prod(window.stride[:-1]) * max(size / (threads * width), 1)
     return Step(
         _launch(threads, "col2im", *task.type_names, width),
         (matrix.array, tensor.array, *task.epilogue.arguments, carry, resumes, suspends, addressing, chunk),
+        _moving("col2im", task, size * tensor.array.dtype.itemsize, read, threads, visits),
     )
 
 
@@ -217,6 +231,16 @@ def _chunk(
     )
 
 
+def _moving(
+    kind: str, task: Task, array_bytes: float, matrix_bytes: float, threads: int, run: float
+) -> Demand:
+    """Each thread finds its place, and then moves a run of values."""
+    work = threads * (150 + 25 * run) / (4 * WARP * task.device.multiprocessors)
+    return Demand.of(
+        kind, task.device, memory=array_bytes + matrix_bytes, instructions=work, latency=200 * run
+    )
+
+
 def _launch(threads: int, name: str, *template: str | int) -> Launch:
     return Launch.thread_each(library_kernel("algorithms/im2col/im2col.cu", name, *template), threads)
 
@@ -259,15 +283,34 @@ def _product(
     arrays: tuple[Placement, ...],
     adds: bool,
 ) -> Step:
-    dtype, (a, b, c) = task.dtype, stored
+    dtype, device, (a, b, c), (batch, m, n, k) = task.dtype, task.device, stored, sizes
+    moved = batch * ((m + n) * k * dtype.itemsize + m * n * accumulator(dtype).itemsize)
     if ELEMENTS[dtype].library_type is not None and (
         dtype != dtypes.BFLOAT16 or task.device.has_tensor_cores(dtype)
     ):
-        return Step(Gemm(dtype, *sizes, a, b, c, adds, task.precision == "tf32"), arrays)
+        is_fast = device.has_tensor_cores(dtype) and (dtype != dtypes.FLOAT32 or task.precision == "tf32")
+        tiles = ceil_div(batch * ceil_div(m, 64) * ceil_div(n, 64), device.multiprocessors)
+        flops = 2 * batch * k * max(m, 32) * max(n, 32) * (4 if dtype.kind == "c" else 1)
+        cycles = flops / device.peaks.arithmetic(dtype, task.precision) * device.peaks.clock
+        # cuBLAS splits a long sum over several blocks only if there is one product.
+        is_ragged = any(item.leading * dtype.itemsize % VECTOR_BYTES for item in stored)
+        kind = "cublas_tensor_cores" if is_fast else "cublas"
+        demand = Demand.of(
+            kind,
+            device,
+            memory=moved,
+            instructions=cycles,
+            accesses=cycles * is_ragged,
+            sectors=100 * tiles,
+            latency=k if batch > 1 else k / 64,
+        )
+        return Step(Gemm(dtype, *sizes, a, b, c, adds, task.precision == "tf32"), arrays, demand)
     steps = ("batch_step", "row_step", "column_step")
     factors = {
         name: struct(np.int64, offset=item.offset, **dict(zip(steps, item.strides)))
         for name, item in zip("abc", stored)
     }
     product = struct(np.int64, **dict(zip(("batch", "m", "n", "k"), sizes)), accumulate=adds, **factors)
-    return Step(_launch(math.prod(sizes[:3]), "plain_gemm", type_name(dtype)), (*arrays, product))
+    work = batch * m * n * k / (8 * device.multiprocessors)
+    demand = Demand.of("direct", device, memory=moved, instructions=work, latency=300 * k)
+    return Step(_launch(batch * m * n, "plain_gemm", type_name(dtype)), (*arrays, product), demand)

@@ -26,6 +26,8 @@ class _Tile(Protocol):
     def columns(self) -> int: ...
     @property
     def stages(self) -> int: ...
+    @property
+    def blocks(self) -> int: ...
 
 
 Tile = TypeVar("Tile", bound=_Tile)
@@ -43,7 +45,12 @@ class GemmTiling(ABC, Generic[Tile]):
     @property
     @abstractmethod
     def cycles(self) -> float:
-        """An estimate, for an H100's multiprocessor. Only its order among the others matters."""
+        """An estimate, for the busiest multiprocessor."""
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """Its name among the fits of the prices."""
 
     @property
     @abstractmethod

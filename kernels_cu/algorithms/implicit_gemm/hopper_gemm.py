@@ -124,6 +124,8 @@ def suits(product: Product, device: Device) -> bool:
 
 @dataclass(frozen=True)
 class HopperTiling(GemmTiling[HopperTile]):
+    kind = "gemm_hopper"
+
     @property
     def transposes_weights(self) -> bool:
         return self.product.op == "grad_input" and self.product.packing.dtype.itemsize == 4

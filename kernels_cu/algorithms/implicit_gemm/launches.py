@@ -18,7 +18,9 @@ from kernels_cu.algorithms.implicit_gemm.gemm_problem import Product
 from kernels_cu.algorithms.implicit_gemm.gemm_tiles import AnyTiling
 from kernels_cu.ops import transpose
 from kernels_cu.plan.epilogue import Epilogue
+from kernels_cu.plan.indexing import ceil_div
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand, rounds
 from kernels_cu.plan.steps import Step
 from kernels_cu.plan.task import Candidate, Task
 from kernels_cu.runtime.backend import VECTOR_BYTES
@@ -52,15 +54,18 @@ def _hopper_tilings(task: Task) -> Iterator[AnyTiling]:
 
 
 def candidates(task: Task) -> Iterator[Candidate]:
-    """A problem beyond the kernels' indices, such as one with 2^31 positions of padding, runs direct."""
+    """None for a problem beyond the kernels' indices, or whose stride leaves most phases with no pixel."""
+    problem = task.problem
+    if task.op == "grad_input" and any(
+        stride > 64 * size for stride, size in zip(problem.stride, problem.size)
+    ):
+        return
     hopper = list(_hopper_tilings(task))
     # A sum of one step with a residual is little more than a copy, which many small blocks do best.
     prefers_warps = hopper and task.epilogue.residual and hopper[0].product.steps == 1
     kernels: tuple[Iterable[AnyTiling], ...] = hopper, _warp_tilings(task)
     for tilings in reversed(kernels) if prefers_warps else kernels:
         yield from (with_tiling(task, tiling) for tiling in sorted(tilings, key=lambda tiling: tiling.cycles))
-    if not hopper and not any(_warp_tilings(task)):
-        yield from direct.candidates(task)
 
 
 def _operands(task: Task, tiling: AnyTiling, flag: Placement | None) -> tuple[list[Placement], list[Step]]:
@@ -124,5 +129,18 @@ def with_tiling(task: Task, tiling: AnyTiling) -> Candidate:
         product.packed(tiling.down, tiling.across, is_aligned, tiling.steps_per_split),
         *structs,
     )
+    device, tile = task.device, tiling.tile
+    tiles, steps = ceil_div(tiling.tiles, device.multiprocessors), min(product.steps, tiling.steps_per_split)
+    moved = sum(array.nbytes for array in (*operands, sums, epilogue.residual) if array)
+    demand = Demand.of(
+        tiling.kind,
+        device,
+        memory=moved - (1 - task.share_read) * operands[for_weights].nbytes * (not product.packing.folds),
+        instructions=tiling.cycles - tiling.summing_cycles,
+        # Unaligned results are stored one by one, and a phase's rows lie apart.
+        accesses=tiles * tile.rows * tile.columns / 8 * (0.1 * (product.phases > 1) if is_aligned else 1),
+        sectors=tiles * steps * (tile.rows + tile.columns) * 4,
+        latency=rounds(tiles, tile.blocks) * steps * 500,
+    )
     repair = (direct.repair(task, flag),) if flag else ()
-    return Candidate(tiling.words, (*packs, Step(launch, arguments), *finish, *repair))
+    return Candidate(tiling.words, (*packs, Step(launch, arguments, demand), *finish, *repair))

@@ -70,11 +70,16 @@ TILES = {
         GemmTile(16, 128, 1, 4, 2, 4, cached=True),
     ),
 }
+_SMALL_TILES = {
+    False: (GemmTile(64, 64, 2, 2, 2, 2), GemmTile(96, 32, 2, 2, 2, 2), GemmTile(64, 16, 4, 1, 2, 4)),
+    True: (GemmTile(64, 64, 2, 2, 2, 2), GemmTile(32, 64, 1, 4, 2, 2), GemmTile(16, 64, 1, 4, 2, 3)),
+}
+"""Before sm_80 a block waits for each copy, so a second block must fit beside it to keep the GPU busy."""
 _WIDE_ELEMENT_TILES = {8: GemmTile(64, 64, 2, 2, 2, 2), 16: GemmTile(64, 32, 4, 1, 2, 2)}
 """For 8- and 16-byte elements, whose sums take more registers."""
 
 # Costs, in cycles of one H100 multiprocessor.
-_MMA, _INSTRUCTION = 1.5, 0.31
+_INSTRUCTION = 0.31
 _L2_BYTES = 45
 """In one cycle."""
 _LATENCY = 5000
@@ -94,6 +99,10 @@ class WarpTiling(GemmTiling[GemmTile]):
         return max(min(tile.stages, self.steps_per_split) * stage, sums)
 
     @property
+    def kind(self) -> str:
+        return "gemm_tensor_cores" if self.tensor_cores else "gemm_registers"
+
+    @property
     def how(self) -> str:
         return f"by {self.tile.warps} warps, {'on tensor cores' if self.tensor_cores else 'in registers'}"
 
@@ -103,13 +112,17 @@ class WarpTiling(GemmTiling[GemmTile]):
         area, edge = tile.rows * tile.columns, tile.rows + tile.columns
         warp_edges = tile.rows * tile.warps_across + tile.columns * tile.warps_down
         copying = _INSTRUCTION * (1.5 * edge + 50 * tile.warps)
+        fma = self.device.fma_slots(product.packing.dtype)
         if self.tensor_cores:
-            step = max(_MMA * area / 32 + _INSTRUCTION * warp_edges / 4 + copying, warp_edges + edge)
+            step = max(
+                self.device.mma_cycles * area / 32 + _INSTRUCTION * warp_edges / 4 + copying,
+                warp_edges + edge,
+            )
         else:
-            step = DEPTH_CHUNKS * product.packing.in_chunk * (area + 4 * warp_edges) / 110 + copying
+            step = DEPTH_CHUNKS * product.packing.in_chunk * (area * fma + 4 * warp_edges) / 110 + copying
         step = max(step, edge * DEPTH_CHUNKS * VECTOR_BYTES / _L2_BYTES / (1 + tile.cached / 2))
         block = min(product.steps, self.steps_per_split) * step + area * 0.04 + 100 * tile.warps
-        resident = min(tile.blocks, (self.device.shared_bytes + 1024) // (self.shared_bytes + 1024))
+        resident = min(tile.blocks, self.device.resident_blocks(self.shared_bytes))
         blocks = ceil_div(self.tiles, self.device.multiprocessors)
         running = min(blocks, resident)
         # A last round that is not full has fewer warps to cover each other's waits.
@@ -129,7 +142,8 @@ class WarpTiling(GemmTiling[GemmTile]):
 def candidates(product: Product, tensor_cores: bool, device: Device) -> Iterator[WarpTiling]:
     """The tiles that fit in shared memory, with fewer stages if need be."""
     itemsize, for_weights = product.packing.dtype.itemsize, product.op == "grad_weight"
-    for tile in (_WIDE_ELEMENT_TILES[itemsize],) if itemsize > 4 else TILES[tensor_cores, for_weights]:
+    usual = TILES[tensor_cores, for_weights] if device.capability >= 80 else _SMALL_TILES[for_weights]
+    for tile in (_WIDE_ELEMENT_TILES[itemsize],) if itemsize > 4 else usual:
         whole = WarpTiling(product, tile, device, product.most_steps, tensor_cores)
         if whole.shared_bytes > device.shared_bytes:
             whole = replace(whole, tile=tile._replace(stages=2))

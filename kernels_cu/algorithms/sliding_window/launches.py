@@ -14,6 +14,7 @@ import numpy as np
 
 from kernels_cu.algorithms.direct import launches as direct
 from kernels_cu.algorithms.sliding_window import tiles
+from kernels_cu.algorithms.sliding_window.demand import demand_of
 from kernels_cu.algorithms.sliding_window.tiles import Tile
 from kernels_cu.algorithms.sliding_window.window import Axes, WindowAxis, cover_patches, cover_steps, volume
 from kernels_cu.ops import reductions
@@ -32,7 +33,7 @@ _THREADS = 128
 _MAX_REDUCING_THREADS = 256
 _SECTOR_BYTES = 32
 _MAX_TAPS, _MAX_VALUES = 4096, 1024
-"""The loops are unrolled, so beyond these the compiler would need many seconds."""
+"""Beyond these, the window is refused."""
 _THREADS_PER_MULTIPROCESSOR = 256
 """Enough to cover latency, thanks to prefetching. Cutting walks to get more costs more than it gains."""
 _SHORTEST_WALK = 4
@@ -72,12 +73,6 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
     return None
 
 
-def fits_registers(op: str, problem: ConvProblem, dtype: DType, channels_last: bool) -> bool:
-    """Whether the smallest patch avoids spilling. A kernel that spills is right, but slow."""
-    axes = tiles.compiled_axes(op, problem, dtype, walks_batch=problem.rank == 1 and not channels_last)
-    return tiles.held_values(op, axes, Tile()) * tiles.words(dtype) <= tiles.REGISTERS
-
-
 def _chunk_steps(task: Task, tile: Tile, walk: WindowAxis, steps: int, patches: int) -> int:
     """Cut the walks until there are enough threads. Each cut repeats the steps that fill the slots."""
     wanted = ceil_div(task.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR, patches)
@@ -89,6 +84,8 @@ def candidates(task: Task) -> Iterator[Candidate]:
     problem, last, transposed = task.problem, task.channels_last, task.op == "grad_input"
     tile = tiles.choose(task)
     axes = tiles.compiled_axes(task.op, problem, task.dtype, tile.walks_batch)
+    if not tiles.compiles_quickly(task, axes, tile):
+        return
     vectors = (tile.y_vector, tile.x_vector) if transposed else (tile.x_vector, tile.y_vector)
     covers = steps, down, across = (
         cover_steps(axes.walk, transposed),
@@ -138,14 +135,18 @@ def candidates(task: Task) -> Iterator[Candidate]:
     words = f"each thread walks a {down.length} x {across.length} patch through {length}, {width}"
     if task.op == "grad_weight":
         work = _Work(Axes.of(problem, tile.walks_batch), channels, walks, chunk_steps)
-        yield Candidate(words, _split_sum(task, axes, _kernel(task, tile_type), geometry, work))
+        yield Candidate(words, _split_sum(task, axes, tile, _kernel(task, tile_type), geometry, work))
         return
     flags = (
         tiles.held_filters(task, axes, tile.bundle),
         bool(task.epilogue.residual or task.epilogue.activation),
     )
     launch = Launch.thread_each(_kernel(task, tile_type, *flags), walks, _THREADS)
-    walk = Step(launch, (*task.arrays, *task.epilogue.arguments, geometry))
+    walk = Step(
+        launch,
+        (*task.arrays, *task.epilogue.arguments, geometry),
+        demand_of(task, axes, tile, launch, chunk_steps, walks),
+    )
     if transposed and problem.padding_mode != "zeros":
         words += "; then one thread for each element that the padding reads"
         yield Candidate(words, (walk, direct.rewrite_frame(task)))
@@ -184,7 +185,9 @@ def _threads(task: Task, work: _Work, pieces: int, members: int) -> int:
     return members * max(min(work.walks, to_fill), at_length)
 
 
-def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work: _Work) -> tuple[Step, ...]:
+def _split_sum(
+    task: Task, piece: Axes, tile: Tile, kernel: Kernel, geometry: np.void, work: _Work
+) -> tuple[Step, ...]:
     """Share the walks among the blocks of each piece of each filter."""
     problem = task.problem
     taps = [axis.taps for axis in work.axes]
@@ -208,4 +211,7 @@ def _split_sum(task: Task, piece: Axes, kernel: Kernel, geometry: np.void, work:
         **divisors(columns=pieces[2], rows=pieces[1], planes=pieces[0]),
         **divisors(splits=splits, channel_blocks=channel_blocks, members=members),
     )
-    return reductions.split_sum(launch, task.arrays[:2], (geometry, shares), splits, task.dtype, task.result)
+    demand = demand_of(task, piece, tile, launch, work.steps, work.walks * work.channels * math.prod(pieces))
+    return reductions.split_sum(
+        launch, task.arrays[:2], (geometry, shares), splits, task.dtype, task.result, demand
+    )

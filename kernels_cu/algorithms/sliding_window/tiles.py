@@ -18,6 +18,9 @@ REGISTERS = 216
 """For a thread's arrays. The limit is 255, and addresses and counters need some."""
 _FILTER_REGISTERS = 100
 """A larger filter is read through the cache, and its gradient is cut into pieces."""
+_MAX_EFFORT = 3300
+"""Up to here, NVRTC takes under three seconds."""
+_MAX_HELD_FILTERS = 4
 SHORT_WALK = 16
 """At memory speed, short walks keep the running blocks close together in memory, and end together."""
 _WALKABLE_BATCH = 8
@@ -67,10 +70,35 @@ def held_values(op: str, axes: Axes, tile: Tile) -> int:
     return tile.bundle * ((walk.lag + 1) * patch + (walk.stride + 1) * window)
 
 
+def loaded_values(op: str, axes: Axes, tile: Tile) -> int:
+    """About how many values a thread loads in one step. It skips the holes of a dilation."""
+    walk, rows, columns = axes
+    if op == "grad_input":
+        return math.prod(
+            min(count + a.lag, count * a.taps) for a, count in ((rows, tile.rows), (columns, tile.columns))
+        )
+    planes = min(walk.stride, walk.taps)
+    return planes * math.prod(
+        min(a.window(count), count * a.taps) for a, count in ((rows, tile.rows), (columns, tile.columns))
+    )
+
+
+def compiles_quickly(task: Task, axes: Axes, tile: Tile) -> bool:
+    """All loops are unrolled, so the compiler's time follows the products, values and stores of a step."""
+    transposed, filters = task.op == "grad_input", max(held_filters(task, axes, tile.bundle), 1)
+    results = tile.rows * tile.columns * (axes.rows.stride * axes.columns.stride if transposed else 1)
+    products = results * tile.bundle * axes.taps * filters * (2 if task.dtype.kind in "ci" else 1)
+    stores = results * (axes.walk.stride if transposed else 1)
+    values = held_values(task.op, axes, tile) * filters
+    effort = products * (2 if task.op == "forward" else 3) + 7 * values + 25 * stores + 40 * axes.walk.stride
+    return effort <= _MAX_EFFORT
+
+
 def held_filters(task: Task, axes: Axes, bundle: int) -> int:
     """The filters that a thread keeps in registers: all that it uses, or none."""
     filters = task.problem.group_out_channels if task.op == "grad_input" else 1
-    return filters if filters * axes.taps * words(task.dtype) * bundle <= _FILTER_REGISTERS else 0
+    fits = filters * axes.taps * words(task.dtype) * bundle <= _FILTER_REGISTERS
+    return filters if fits and filters <= _MAX_HELD_FILTERS else 0
 
 
 def _allows(array: Placement | None, length: int, count: int) -> bool:
@@ -122,7 +150,7 @@ def fitted(task: Task, rows: int, columns: int, bundle: int = 1, walks_batch: bo
     while tile.rows * tile.columns * tile.bundle > 1:
         values = held_values(task.op, axes, tile) + maps_padding(task) * axes.columns.window(tile.columns)
         weights = held_filters(task, axes, tile.bundle) * axes.taps * tile.bundle
-        if (weights + values) * words(task.dtype) <= REGISTERS:
+        if (weights + values) * words(task.dtype) <= REGISTERS and compiles_quickly(task, axes, tile):
             break
         field = "rows" if tile.rows > 1 else "columns" if tile.columns > 1 else "bundle"
         tile = tile._replace(**{field: getattr(tile, field) // 2})

@@ -12,8 +12,9 @@ import numpy as np
 
 from kernels_cu.algorithms.tiled_direct import tiles
 from kernels_cu.algorithms.tiled_direct.tiles import RUN, Correlation, DirectTiling
-from kernels_cu.plan.indexing import AXES, INT_LIMIT, WARP, five_axes
+from kernels_cu.plan.indexing import AXES, INT_LIMIT, WARP, ceil_div, five_axes
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand, rounds
 from kernels_cu.plan.steps import Step
 from kernels_cu.plan.structs import divisor, divisors, struct
 from kernels_cu.plan.task import Candidate, Task
@@ -53,6 +54,37 @@ def candidates(task: Task) -> Iterator[Candidate]:
     yield from (with_tiling(task, tiling) for tiling in tiles.candidates(*work) if tiling != best)
 
 
+def _demand(task: Task, tiling: DirectTiling) -> Demand:
+    correlation, device = tiling.correlation, task.device
+    blocks, warps = ceil_div(tiling.tiles * tiling.splits, device.multiprocessors), tiling.threads / WARP
+    # Planes and rows of padding are skipped.
+    busy = math.prod(
+        min(size / max(out, taps), 1)
+        for size, out, taps in list(zip(correlation.source, correlation.result, correlation.taps))[:2]
+    )
+    sheets = ceil_div(tiling.sheets, tiling.splits) * busy
+    rows = math.prod(correlation.taps[:2]) * correlation.terms * busy / tiling.splits
+    products = rows * (
+        RUN * correlation.taps[2] * device.fma_slots(task.dtype) + 1.5 * correlation.taps[2] + 20
+    )
+    loaded = RUN * (
+        tiling.source_rows * (tiling.runs + tiling.sheet_runs) + tiling.filters * tiling.taps_pitch
+    )
+    copying = sheets * (100 + 18 * loaded / tiling.threads) + 400
+    words = tiling.itemsize / 4
+    resident = min(device.resident_blocks(tiling.shared_bytes), int(16 / warps))
+    waits = sheets * (2 + loaded / tiling.threads / (2 if task.dtype.itemsize == 2 else 16))
+    return Demand.of(
+        "tiled_direct",
+        device,
+        memory=task.traffic,
+        instructions=blocks * warps * (products + copying) / 4,
+        accesses=blocks * warps * words * (rows * (8 + 1.25 * correlation.taps[2]) + 64),
+        sectors=blocks * words * (sheets * loaded / 8 + tiling.threads * RUN),
+        latency=rounds(blocks, resident) * (500 * waits + products + copying),
+    )
+
+
 def with_tiling(task: Task, tiling: DirectTiling) -> Candidate:
     main, finish = (
         library_kernel("algorithms/tiled_direct/tiled_direct.cu", name, *task.type_names)
@@ -63,7 +95,7 @@ def with_tiling(task: Task, tiling: DirectTiling) -> Candidate:
     operands = (task.second, task.first) if task.op == "grad_weight" else (task.first, task.second)
     rest = partials, task.result, *task.epilogue.arguments, _arrays(task), _tiling(tiling)
     launch = Launch(main, (tiling.tiles, splits, 1), (tiling.threads, 1, 1), tiling.shared_bytes)
-    steps = [Step(launch, (*operands, *rest))]
+    steps = [Step(launch, (*operands, *rest), _demand(task, tiling))]
     if splits > 1:  # A block's threads divide a tile's sums, so none is idle.
         launch = Launch.thread_each(finish, count * _lanes(splits), RUN * WARP)
         steps.append(Step(launch, (*rest, count, _lanes(splits))))

@@ -166,23 +166,12 @@ __device__ __forceinline__ void load_taps(Slot<Acc>* shared, const T* taps, cons
   }
 }
 
-// Four fused multiply-adds for complex numbers, where `sum + a * b` would take six instructions.
-template <typename Acc>
-__device__ __forceinline__ Acc multiply_add(Acc a, Acc b, Acc sum) {
-  if constexpr (kIsComplex<Acc>) {
-    return {sum.real + a.real * b.real - a.imag * b.imag, sum.imag + a.real * b.imag + a.imag * b.real};
-  } else {
-    return sum + a * b;
-  }
-}
-
-// Only the first `count` taps are multiplied: a zero beyond them would turn an Inf into a NaN.
-template <typename Acc>
-__device__ __forceinline__ void multiply_run(Run<Acc>& sums, const Run<Acc>& near, const Run<Acc>& far,
-                                             const Run<Acc> taps, int count) {
+// Only kCount taps are multiplied: a zero beyond them would turn an Inf into a NaN.
+template <int kCount, typename Acc>
+__device__ __forceinline__ void multiply_run(Run<Acc>& sums, const Run<Acc>& near, const Run<Acc> far,
+                                             const Run<Acc> taps) {
 #pragma unroll
-  for (int tap = 0; tap < kRun; ++tap) {
-    if (tap >= count) break;
+  for (int tap = 0; tap < kCount; ++tap) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       const Acc value = i + tap < kRun ? near.at[i + tap] : far.at[(i + tap) % kRun];
@@ -191,23 +180,35 @@ __device__ __forceinline__ void multiply_run(Run<Acc>& sums, const Run<Acc>& nea
   }
 }
 
+// The whole runs of taps, in each row.
 template <typename Acc>
-__device__ __forceinline__ void multiply_row(Run<Acc>& sums, const Slot<Acc>* source, const Slot<Acc>* taps,
-                                             int columns) {
-  // Two steps at a time, so that near and far trade places with no copy.
-  Run<Acc> even = source->run;
+__device__ __forceinline__ void multiply_runs(Run<Acc>& sums, const Slot<Acc>* source, const Slot<Acc>* taps,
+                                              int rows, int runs, const DirectTiling& t) {
 #pragma unroll 1
-  for (; columns >= 2 * kRun; columns -= 2 * kRun, source += 2, taps += 2) {
-    const Run<Acc> odd = source[1].run;
-    multiply_run(sums, even, odd, taps[0].run, kRun);
-    even = source[2].run;
-    multiply_run(sums, odd, even, taps[1].run, kRun);
+  for (; rows > 0; --rows, source += t.source_pitch, taps += t.sheet_columns.value / kRun) {
+    // Two steps at a time, so that near and far trade places with no copy.
+    Run<Acc> even = source->run;
+#pragma unroll 1
+    for (int run = 0; run < runs; run += 2) {
+      const Run<Acc> odd = source[run + 1].run;
+      multiply_run<kRun>(sums, even, odd, taps[run].run);
+      if (run + 1 == runs) break;
+      even = source[run + 2].run;
+      multiply_run<kRun>(sums, odd, even, taps[run + 1].run);
+    }
   }
+}
+
+// The `rest` taps that each row has left. As a constant, it lets the compiler drop the loads of the others.
+template <int kRest = 1, typename Acc>
+__device__ __forceinline__ void multiply_rest(Run<Acc>& sums, const Slot<Acc>* source, const Slot<Acc>* taps,
+                                              int rows, int rest, const DirectTiling& t) {
+  if constexpr (kRest < kRun) {
+    if (rest != kRest) return multiply_rest<kRest + 1>(sums, source, taps, rows, rest, t);
 #pragma unroll 1
-  for (; columns > 0; columns -= kRun, ++source, ++taps) {
-    const Run<Acc> next = source[1].run;
-    multiply_run(sums, even, next, taps->run, columns);
-    even = next;
+    for (; rows > 0; --rows, source += t.source_pitch, taps += t.sheet_columns.value / kRun) {
+      multiply_run<kRest>(sums, Run<Acc>(source[0].run), source[1].run, taps->run);
+    }
   }
 }
 
@@ -219,10 +220,11 @@ __device__ __forceinline__ void multiply_sheet(Run<Acc>& totals, const Slot<Acc>
   const Slot<Acc>* source = shared + (own.column - corner.column) / kRun;
   const Slot<Acc>* taps = shared + t.taps_offset + (own.filter - corner.filter) * t.taps_pitch;
   Run<Acc> sums = {};
-#pragma unroll 1
-  for (int row = max(-top, 0); row < min(s.rows, t.source.rows - top); ++row) {
-    multiply_row(sums, source + (top + row - s.first_row) * t.source_pitch, taps + row * runs, s.columns);
-  }
+  const int first = max(-top, 0), rows = min(s.rows, t.source.rows - top) - first;
+  const int whole = s.columns / kRun;
+  source += (top + first - s.first_row) * t.source_pitch, taps += first * runs;
+  if (whole > 0) multiply_runs(sums, source, taps, rows, whole, t);
+  multiply_rest(sums, source + whole, taps + whole, rows, s.columns % kRun, t);
 #pragma unroll
   for (int i = 0; i < kRun; ++i) totals.at[i] = totals.at[i] + sums.at[i];
 }

@@ -4,7 +4,9 @@ Read ``band.cuh``, ``toeplitz.cu`` and ``toeplitz_grad_weight.cu``; then ``band.
 ``launches.py``. Lesson 14 builds it. ``python -m kernels_cu bench large_kernel`` times it.
 """
 
-from kernels_cu.algorithms.toeplitz.launches import candidates, refusal
+from kernels_cu.algorithms.toeplitz.launches import candidates, least_price, refusal
 from kernels_cu.plan.task import Algorithm
 
-ALGORITHM = Algorithm(candidates, refusal, layout="channels_first")
+ALGORITHM = Algorithm(
+    candidates, refusal, layout="channels_first", least_price=least_price, has_many_kernels=True
+)

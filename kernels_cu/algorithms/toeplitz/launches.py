@@ -5,17 +5,19 @@ The width of the band and of a warp's job are compiled in. The filter's height, 
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from kernels_cu.algorithms.toeplitz import tiles
-from kernels_cu.algorithms.toeplitz.band import UNIT_COLUMNS, BandedPass, SpreadAxis
+from kernels_cu.algorithms.toeplitz.band import STRIP_LINES, UNIT_COLUMNS, BandedPass, SpreadAxis
 from kernels_cu.algorithms.toeplitz.tiles import BandTiling, Box, Work
 from kernels_cu.ops.reductions import most_splits, split_sum
 from kernels_cu.plan.indexing import INT_LIMIT, WARP, ceil_div
 from kernels_cu.plan.placement import Placement
+from kernels_cu.plan.prices import Demand, rounds
 from kernels_cu.plan.steps import Step
 from kernels_cu.plan.structs import divisor, divisors, struct
 from kernels_cu.plan.task import Candidate, Task
@@ -60,11 +62,31 @@ def refusal(op: str, problem: ConvProblem, dtype: DType, device: Device) -> str 
     return None
 
 
-def terms_per_mma(op: str, problem: ConvProblem, dtype: DType, precision: str) -> float:
-    """A pixel's real products, over the MMAs that cover it. At most 16; strides and dilations lower it."""
-    banded = BandedPass.of(op, problem)
-    mmas = banded.steps * banded.diagonals * tiles.products(_parts(dtype, precision))
-    return math.prod(problem.taps) / math.prod(problem.stride) / mmas
+def least_price(task: Task) -> float:
+    """Its MMAs and its loads, less the share of a large filter that a small map may skip as padding."""
+    if task.problem.rank > 2:
+        return math.inf
+    work, device = work_of(task), task.device
+    banded, repeats = work.banded, task.problem.group_out_channels if task.op == "grad_input" else 1
+    units = (
+        repeats
+        * work.channels
+        * banded.images
+        * banded.result_pairs
+        * banded.result_units
+        / device.multiprocessors
+    )
+    blocks = min(banded.steps, banded.source_pairs / 2) * min(banded.diagonals, banded.result_units / 2)
+    cycles = units * (0.7 * blocks * tiles.products(work.parts) * device.mma_cycles / STRIP_LINES + 0.5)
+    kind = "toeplitz_grad_weight" if work.for_weights else "toeplitz"
+    return Demand.of(
+        kind,
+        device,
+        memory=task.traffic,
+        instructions=cycles,
+        sectors=units * task.dtype.itemsize / 5,
+        latency=2000,
+    ).price
 
 
 def work_of(task: Task) -> Work:
@@ -85,9 +107,14 @@ def _split_limit(task: Task, work: Work) -> int:
 
 def candidates(task: Task) -> Iterator[Candidate]:
     work = work_of(task)
-    choices = [(tiling, tiling.best_splits(_split_limit(task, work))) for tiling in tiles.candidates(work)]
-    for tiling, splits in sorted(choices, key=lambda choice: choice[0].cycles(choice[1])):
-        yield with_tiling(task, tiling, splits)
+    waiting = sorted(tiles.candidates(work), key=lambda tiling: -tiling.least_cycles)
+    priced: list[tuple[float, BandTiling, int]] = []
+    while waiting or priced:  # The splits are worked out only for tiles that could be the next cheapest.
+        if waiting and (not priced or waiting[-1].least_cycles <= priced[0][0]):
+            splits = (tiling := waiting.pop()).best_splits(_split_limit(task, work))
+            bisect.insort(priced, (tiling.cycles(splits), tiling, splits), key=lambda item: item[0])
+        else:
+            yield with_tiling(task, *priced.pop(0)[1:])
 
 
 def with_tiling(task: Task, tiling: BandTiling, splits: int) -> Candidate:
@@ -109,9 +136,28 @@ def with_tiling(task: Task, tiling: BandTiling, splits: int) -> Candidate:
         f"in {work.banded.steps} steps of {tiling.band.blocks} MMAs for each strip"
         + (f", with float32 as {work.parts} bfloat16 parts" if work.parts > 1 else "")
     )
+    device, repeats = task.device, problem.group_out_channels if task.op == "grad_input" else 1
+    blocks = ceil_div(grid[0], device.multiprocessors)
+    turns = repeats * ceil_div(tiling.tiles, splits)
+    moved = (
+        repeats * blocks * ceil_div(tiling.tiles, splits) * tiling.source_box.lines * tiling.source_box.units
+    )
+    demand = Demand.of(
+        "toeplitz_grad_weight" if work.for_weights else "toeplitz",
+        device,
+        memory=task.traffic,
+        instructions=repeats * tiling.cycles(splits),
+        accesses=moved * work.parts * (max(problem.stride) > 1),  # Spread arrays move pixel by pixel.
+        sectors=moved * task.dtype.itemsize / 4,
+        latency=rounds(blocks, tiling.resident_blocks)
+        * turns
+        * (2000 + tiling.tile_cycles / tiling.warps * 4),
+    )
     if not work.for_weights:
-        return Candidate(words, (Step(launch, (*task.arrays, *task.epilogue.arguments, geometry)),))
-    return Candidate(words, split_sum(launch, task.arrays[:2], (geometry,), splits, task.dtype, task.result))
+        return Candidate(words, (Step(launch, (*task.arrays, *task.epilogue.arguments, geometry), demand),))
+    return Candidate(
+        words, split_sum(launch, task.arrays[:2], (geometry,), splits, task.dtype, task.result, demand)
+    )
 
 
 def _axis(axis: SpreadAxis) -> np.void:

@@ -20,7 +20,7 @@ _WHOLE_WIDTHS = (2, 4, 7, 8, 14)
 _JOB_WIDTHS = (10, 13, 16)
 
 # Costs, in cycles of one H100 multiprocessor. There, other instructions hardly overlap with mma.sync.
-_MMA, _INSTRUCTION = 1.5, 0.31
+_INSTRUCTION = 0.31
 _JOB = 300 * _INSTRUCTION
 _LOADED_UNIT = {1: 0.25, 2: 0.9, 3: 1.2}
 """By the number of parts."""
@@ -153,7 +153,7 @@ class BandTiling:
         else:
             registers = 4 * band.outputs + 2 * min(band.diagonals, 2 * band.outputs) + 52
         by_registers = min(512 // registers, 6) * 4 // self.warps
-        return max(min(by_registers, (self.work.device.shared_bytes + 1024) // (self.shared_bytes + 1024)), 1)
+        return max(min(by_registers, self.work.device.resident_blocks(self.shared_bytes)), 1)
 
     def _busy_steps(self) -> float:
         """The steps at which a strip meets more than padding, on average."""
@@ -169,7 +169,7 @@ class BandTiling:
     @cached_property
     def tile_cycles(self) -> float:
         work, band, source, result = self.work, self.band, self.source_box, self.result_box
-        step = _MMA * band.blocks + _INSTRUCTION * (band.inputs + 2 * band.diagonals + 10)
+        step = work.device.mma_cycles * band.blocks + _INSTRUCTION * (band.inputs + 2 * band.diagonals + 10)
         loaded = _LOADED_UNIT[work.parts]
         moving = loaded * source.lines * source.units
         moving += (loaded if work.for_weights else _STORED_UNIT) * result.lines * result.units
@@ -187,6 +187,11 @@ class BandTiling:
         resident = self.resident_blocks
         idle = -blocks % resident / 2 if blocks > resident else 0
         return (blocks + idle + resident / 8) * (ceil_div(self.tiles, splits) * self.tile_cycles + _BLOCK)
+
+    @property
+    def least_cycles(self) -> float:
+        """A bound on :meth:`cycles`, however the tiles are shared."""
+        return self.work.channels * self.tiles * self.tile_cycles / self.work.device.multiprocessors
 
     def best_splits(self, most: int) -> int:
         lengths = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)

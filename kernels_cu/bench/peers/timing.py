@@ -7,6 +7,7 @@ On dense problems ``native`` is a loop of im2col over the images, which cannot k
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ _OUTRUN = 4
 """A route that takes this many times as long as another is out of the race."""
 _LONG_CALL_US = 50_000
 """A shorter call is cheap to repeat, and one stall on the host could be most of its time."""
+_LONG_FILTER, _LONG_PASS = 900, 6e10
+"""From this many taps and FLOPs on, cuDNN's autotuning takes minutes, and is left off."""
 
 
 def cause(error: Exception) -> str:
@@ -78,7 +81,10 @@ def _time(route: str, case: Case, layout: str, rig: Rig, peer: Torch, best_us: f
         one_image = replace(case, x_shape=(1, *case.x_shape[1:]))
         with peer.prepared(route, Operands.random(rig.xp, one_image, layout)) as function:
             function()  # This loads the route's kernels, which the single call must not pay for.
-    with peer.prepared(route, Operands.random(rig.xp, case, layout)) as function:
+    autotune = math.prod(case.problem.taps) < _LONG_FILTER or case.flops < _LONG_PASS or route != "cudnn"
+    with peer.prepared(
+        route, Operands.random(rig.xp, case, layout), autotune or case.suite == LARGE_KERNEL
+    ) as function:
         if best_us is not None:
             us = rig.one_call_microseconds(function)
             if us > max(_OUTRUN * best_us, _LONG_CALL_US):

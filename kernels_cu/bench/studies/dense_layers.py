@@ -23,6 +23,8 @@ from kernels_cu.bench.operands import Operands
 from kernels_cu.bench.rig import Rig
 from kernels_cu.bench.storage import Record
 from kernels_cu.bench.workloads import Case
+from kernels_cu.dispatch import planner
+from kernels_cu.dispatch.route import Route
 from kernels_cu.plan.steps import Plan
 from kernels_cu.runtime.devices import Device
 from kernels_cu.runtime.kernel import Launch
@@ -55,8 +57,13 @@ def hopper_layers(device: Device) -> Mapping[str, Case]:
     return LAYERS if device.has_wgmma else {}
 
 
+def _route(case: Case, device: Device) -> Route:
+    """The layer as it is given, to the implicit GEMM."""
+    return planner.routes(*precompile.described(replace(case, algorithm="implicit_gemm"), LAYOUT, device))[0]
+
+
 def _product(case: Case, device: Device) -> Product:
-    task = precompile.route(case, LAYOUT, device).task
+    task = _route(case, device).task
     return hopper_gemm.product_of(task.op, task.problem, task.dtype)
 
 
@@ -74,7 +81,7 @@ def launch_of(plan: Plan) -> Launch:
 def hopper_variants(case: Case, device: Device) -> dict[str, list[Plan]]:
     """In order, each with one change from the last. Of a variant's plans, the fastest is recorded."""
     plans, product = sweep.plans(case, LAYOUT, device), _product(case, device)
-    route = precompile.route(case, LAYOUT, device)
+    route = _route(case, device)
 
     def planned(kind: type[HopperTiling], tile: HopperTile) -> list[Plan]:
         tiling = kind(product, tile, device, product.most_steps)

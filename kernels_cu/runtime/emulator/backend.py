@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from kernels_cu.runtime import dialect
 from kernels_cu.runtime.backend import VECTOR_BYTES, Backend, Run
-from kernels_cu.runtime.devices import SHARED_KIB, Device
+from kernels_cu.runtime.devices import ARCHITECTURES, Device
 from kernels_cu.runtime.elements import accumulator
 from kernels_cu.runtime.emulator import native
 from kernels_cu.runtime.gemm import Gemm, Stored
@@ -40,8 +40,8 @@ class Emulator(Backend):
     ) -> None:
         if not isinstance(arch, str):
             raise TypeError(f'arch is {arch!r}; expected a string such as "sm_80"')
-        if arch not in SHARED_KIB:
-            raise ValueError(f"arch is {arch!r}; expected one of {', '.join(SHARED_KIB)}")
+        if arch not in ARCHITECTURES:
+            raise ValueError(f"arch is {arch!r}; expected one of {', '.join(ARCHITECTURES)}")
         if not isinstance(check, bool | np.bool_ | None):
             raise TypeError(f"check is {check!r}; expected True, False or None")
         self.check = check

@@ -178,6 +178,7 @@ def test_implicit_gemm_on_everything(cuda, op, variant):
 DEPTHWISE = {"groups": "depthwise", "dilations": 1}
 WHOLE_FAMILIES = {
     "direct": {},
+    "gather": {},
     "im2col": {},
     "tiled_direct": {"strides": 1, "dilations": 1},
     "sliding_window": {"taps": 3, "strides": [1, 2], **DEPTHWISE},

@@ -104,7 +104,7 @@ def test_split_sums_lose_no_term_and_round_once(checked_cuda, terms):
 def test_more_splits_than_a_warp_has_lanes(checked_cuda):
     partials = random_array((11, 70), "int8").astype(np.float32)
     float32 = partials.dtype
-    ((finish, _),) = reductions.split_sum(
+    ((finish, *_),) = reductions.split_sum(
         None, (), (), 70, float32, Placement.dense("result", (11,), float32)
     )
     result = checked_cuda.backend.empty((11,), float32)

@@ -13,13 +13,22 @@ from kernels_cu.algorithms.implicit_gemm import hopper_gemm
 from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import GemmAxis
+from kernels_cu.dispatch import planner
 from kernels_cu.plan.epilogue import Epilogue
 from kernels_cu.runtime import tensor_map
 from kernels_cu.runtime.signature import Signature
 from refconv import testing
 from refconv.problem import ConvProblem
 from tests.cases import CALLS, OPS
-from tests.kernels_cu.passes import H100, PASSES, arguments_of, exact_pass, random_problem, route, run_pass
+from tests.kernels_cu.passes import (
+    H100,
+    PASSES,
+    arguments_of,
+    described,
+    exact_pass,
+    random_problem,
+    run_pass,
+)
 
 LAYER = (64, 128, 28, 28), (128, 128, 3, 3)
 ARITHMETIC = [("float16", "full"), ("bfloat16", "full"), ("float32", "tf32")]
@@ -28,7 +37,7 @@ operands = partial(random_problem, "implicit_gemm", layout="channels_last")
 
 def task(op, x_shape, w_shape, dtype="float16", precision="full", device=H100, **geometry):
     options = {"layout": "channels_last", "algorithm": "implicit_gemm", "precision": precision, **geometry}
-    return route(op, x_shape, w_shape, dtype, device, **options).task
+    return planner.routes(*described(op, x_shape, w_shape, dtype, device, **options))[0].task
 
 
 def steps_of(task):
@@ -160,7 +169,7 @@ def test_it_compiles_and_takes_the_planned_structs(op, dtype, precision):
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
     from kernels_cu.runtime import nvrtc
 
-    launch, arguments = product_of(steps_of(task(op, *LAYER, dtype, precision, padding=1)))
+    launch, arguments, _ = product_of(steps_of(task(op, *LAYER, dtype, precision, padding=1)))
     parameters = Signature(op, nvrtc.compile_kernel(launch.kernel, "sm_90").parameter_codes).parameters
     sizes = [parameter.size for parameter in parameters if not parameter.is_pointer]
     assert sizes == [128] * len(launch.tensor_maps) + [

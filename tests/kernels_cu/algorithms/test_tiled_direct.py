@@ -82,8 +82,8 @@ def test_taps_beyond_the_filter_are_not_multiplied(cuda):
 
 
 @pytest.mark.parametrize("op", PASSES)
-def test_auto_takes_it_for_complex_filters(cuda, op):
-    run(cuda, op, *random_problem("auto", (1, 1, 39, 39), (8, 1, 16, 16), np.complex64, flip=True))
+def test_a_complex_filter_of_16x16_taps(cuda, op):
+    run(cuda, op, *random_problem("tiled_direct", (1, 1, 39, 39), (8, 1, 16, 16), np.complex64, flip=True))
 
 
 @pytest.mark.parametrize(

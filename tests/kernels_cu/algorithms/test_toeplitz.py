@@ -183,7 +183,7 @@ def test_one_large_image_fills_the_gpu(op):
 def test_a_refusal_gives_its_reason(arch, w_shape, dtype, reason):
     x, w = np.ones((1, 2, *w_shape[2:]), dtype), np.ones(w_shape, dtype)
     with kernels_cu.emulate(arch):
-        with pytest.raises(ValueError, match=f"{reason}.*These do: 'auto', 'direct'"):
+        with pytest.raises(ValueError, match=f"{reason}.*These do: 'auto', 'fastest', 'direct'"):
             kernels_cu.conv(x, w, groups=2 // w_shape[1], algorithm="toeplitz")
         assert kernels_cu.explain(x, w, groups=2 // w_shape[1]).algorithm != "toeplitz"
 
@@ -193,7 +193,9 @@ def test_a_refusal_gives_its_reason(arch, w_shape, dtype, reason):
 def test_63x63_fits_the_smallest_shared_memory(op, arch, dtype):
     x, w = np.zeros((8, 2, 200, 200), dtype), np.zeros((2, 1, 63, 63), dtype)
     with kernels_cu.emulate(arch):
-        assert kernels_cu.explain(x, w, op, groups=2, padding=31).algorithm == "toeplitz"
+        assert (
+            kernels_cu.explain(x, w, op, groups=2, padding=31, algorithm="toeplitz").algorithm == "toeplitz"
+        )
 
 
 @pytest.mark.gpu

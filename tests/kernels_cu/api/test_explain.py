@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kernels_cu
-from kernels_cu.runtime import devices
+from kernels_cu.runtime import cublas, devices
 from tests.cases import DENSE, DEPTHWISE, PASSES, VIEWS, IndependentCase, channels_last_memory, random_case
 
 LONG_SUM = IndependentCase((3, 2, 3000), (1, 2, 1))
@@ -34,6 +34,7 @@ def is_truthful(cuda, op, case, x, w, **options):
     dy = cuda.conv(x, w, **case.options)
     cuda.launches.clear()
     cuda.allocated.clear()
+    products = len(cuda.gemms)
     explanation = cuda.explain(x, w, op, **case.options, **options)
     assert not cuda.launches
 
@@ -42,7 +43,8 @@ def is_truthful(cuda, op, case, x, w, **options):
     own = [launch for launch in cuda.launches if launch.kernel.name not in ("copy", "fold", "transpose")]
     assert list(explanation.launches) == list(map(outline, own)), case
     assert len(explanation.copies) == len(cuda.launches) - len(own), case
-    assert explanation.workspace_bytes == sum(cuda.allocated) - result.nbytes, case
+    scratch = cublas.SCRATCH_BYTES * (len(cuda.gemms) > products)
+    assert explanation.workspace_bytes == sum(cuda.allocated) + scratch - result.nbytes, case
 
 
 def outline(launch):
@@ -84,19 +86,15 @@ def test_the_epilogue(dry_cuda):
     assert dry_cuda.explain(x, w, **addends, **DEPTHWISE.options).copies == ("bias", "residual")
 
 
-@pytest.mark.parametrize(
-    ("case", "algorithm", "reason"),
-    [(DENSE, "implicit_gemm", "not depthwise"), (DEPTHWISE, "sliding_window", "is depthwise")],
-)
-def test_it_prints_the_choice_and_its_reason(cuda, case, algorithm, reason):
+@pytest.mark.parametrize("case", [DENSE, DEPTHWISE])
+def test_it_prints_the_choice_and_its_reason(cuda, case):
     explanation = cuda.explain(*case.arrays("float32")[:2], **case.options)
-    assert explanation.algorithm == algorithm
     lines = str(explanation).splitlines()
     launches = ["launch"] * len(explanation.launches)
     labels = ["algorithm", "tile", *launches, "copies", "workspace", "floor", "rates"]
     assert [line.split()[0] for line in lines] == labels
-    assert reason in lines[0]
-    assert any(f"{algorithm}_forward<float, float" in line for line in lines[2:])
+    assert f"{explanation.algorithm}, because its price is {explanation.price_us:.1f} us" in lines[0]
+    assert any("<float, float" in line for line in lines[2:])
 
 
 def explained(x_shape, w_shape, dtype, op="forward", **options):
@@ -127,7 +125,7 @@ def test_the_peak_depends_on_dtype_and_precision(op, dtype, precision, teraflops
 
 
 def test_a_known_gpu_has_its_own_rates():
-    peaks, whose = devices.peaks_for("Tesla T4")
+    peaks, whose = devices.peaks_for(devices.Device("Tesla T4", "sm_75", 40, 0))
     assert whose == "Tesla T4 (datasheet figures)"
     assert peaks.arithmetic(np.dtype("float32"), "tf32") == peaks.float32, "it has no TF32"
 

@@ -29,7 +29,7 @@ def torch_peer():
 @pytest.fixture
 def command(monkeypatch):
     def call(rig, *arguments, peer=None):
-        monkeypatch.setattr(workloads, "all_cases", lambda: tuple(map(small, PASSES)))
+        monkeypatch.setattr(workloads, "all_cases", lambda *_: tuple(map(small, PASSES)))
         monkeypatch.setattr(overheads, "SMALL", small())
         monkeypatch.setattr(precompile, "compile_plans", lambda plans, device: list(plans))
         monkeypatch.setattr(bench, "_equipment", lambda *_, **__: (rig, peer))

@@ -8,13 +8,13 @@ import pytest
 
 import kernels_cu
 from kernels_cu.bench import freshness, harness, peers, precompile, workloads
-from kernels_cu.bench.studies import dense_algorithms, ladders, large_filters, random_depthwise
+from kernels_cu.bench.studies import dense_algorithms, ladders, large_filters
 from kernels_cu.course import hopper, sobel
 from tests.kernels_cu.bench import pages
 from tests.kernels_cu.bench.host import HostRig
 from tests.libraries import ROOT
 
-ON_GPU = ["dense_algorithms", "large_filters", "random_depthwise"]
+ON_GPU = ["dense_algorithms", "large_filters"]
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def host(monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("name", [*ON_GPU, "networks", "numpy_im2col", "cpu_benchmark"])
+@pytest.mark.parametrize("name", [*ON_GPU, "choice", "networks", "numpy_im2col", "cpu_benchmark"])
 def test_a_script_runs_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = [sys.executable, ROOT / f"docs/scripts/{name}.py", "--help"]
@@ -36,11 +36,9 @@ def test_a_script_runs_from_any_folder(name, tmp_path, monkeypatch):
 def test_a_study_records_and_prints(name, host, torch, monkeypatch, tmp_path, capsys):
     (case, *_) = large_filters.passes("filter", (2, 2, 5, 10), 3)
     dense = workloads.Case("", "tiny", "forward", "float16", (2, 8, 5, 6), (8, 8, 3, 3), {"padding": 1})
-    drawn = random_depthwise.problems(1, (100, 1000))
     monkeypatch.setattr(peers.Torch, "on_gpu", lambda: peers.Torch(torch))
     monkeypatch.setattr(dense_algorithms.workloads, "select", lambda *_: [dense])
     monkeypatch.setattr(large_filters, "all_cases", lambda: [case])
-    monkeypatch.setattr(random_depthwise, "problems", lambda: drawn)
     monkeypatch.setattr(sys, "argv", ["", str(file := tmp_path / "new/run.json")])
     with pytest.raises(SystemExit) as status:
         importlib.import_module("docs.scripts.run_study").main(name)

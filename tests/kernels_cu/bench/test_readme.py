@@ -6,7 +6,6 @@ import statistics
 import pytest
 
 from kernels_cu.bench import report, results
-from tests.kernels_cu.bench import pages
 from tests.libraries import ROOT
 
 README = (ROOT / "README.md").read_text("utf-8")
@@ -46,10 +45,3 @@ def test_a_figure_is_the_recorded_one_rounded(suite, arithmetic, cell):
     assert shown == [
         f"{figure:.{len(text.partition('.')[2])}f}" for figure, text in zip(figures, shown, strict=True)
     ]
-
-
-def test_the_losses_on_random_problems_are_the_recorded_ones():
-    section = pages.module("random_depthwise")
-    ratios = section._ratios(section.FORMAT.load(ROOT / "docs" / section.RECORDED)["cases"])
-    losses = sum(ratio < 1 for ratio in ratios)
-    assert f"{losses} of {len(ratios)} passes are slower than PyTorch, down to {min(ratios):.2f}x" in README

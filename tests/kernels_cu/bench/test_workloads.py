@@ -23,7 +23,7 @@ def test_selection():
 
 def test_dense_and_large_float32_filters_are_also_run_with_tf32():
     tf32 = {(case.suite, case.dtype) for case in workloads.all_cases() if case.precision == "tf32"}
-    assert tf32 == {("dense2d", "float32"), ("dense3d", "float32"), ("large_kernel", "float32")}
+    assert tf32 == {(suite, "float32") for suite in ("dense2d", "dense3d", "large_kernel", "unusual")}
 
 
 def test_large_filters_have_bfloat16_twins_and_an_fft():
@@ -39,9 +39,10 @@ def test_bytes_and_flops_count_the_epilogue():
     assert case.flops == 2 * pixels * 256 * 64
 
 
+@pytest.mark.slow
 def test_every_case_has_a_plan():
     plans = [precompile.plan(case, layout, H100) for case in workloads.all_cases() for layout in LAYOUTS]
-    assert all(plan.launches for plan in plans)
+    assert all(plan.steps for plan in plans)
 
 
 def test_large_operands_are_random_to_the_end():

@@ -109,7 +109,7 @@ def test_accesses_are_wide_coalesced_and_spread_over_the_banks(shape, most_wavef
 @pytest.mark.parametrize("shape", [(2**32, 2, 3), (1, 3, 2**32), (70_000, 384, 256)])
 def test_the_grid_covers_more_than_2_to_the_31_elements(shape):
     dtype = np.dtype("float16")
-    launch, (_, _, matrices, _) = transpose.step(
+    launch, (_, _, matrices, _), _ = transpose.step(
         *(Placement.dense("", shape, dtype, last) for last in (False, True))
     )
     assert matrices.item() == shape

@@ -13,8 +13,10 @@ from tests.kernels_cu.passes import H100, PASSES, planned
 
 A100 = H100._replace(arch="sm_80")
 DEPTHWISE = (2, 2, 9, 9), (2, 1, 3, 3)
+WIDE = {"stride": 1025, "dilation": 1024, "padding": 1024}
 PROBLEMS = {
     "direct": [(*DEPTHWISE, "float32", {"groups": 2, "padding": 1, "padding_mode": "reflect"})],
+    "gather": [(*DEPTHWISE, "float32", {"groups": 2}), ((1, 1, 2, 2, 2), (1, 1, 2, 2, 2), "float32", WIDE)],
     "im2col": [(*DEPTHWISE, "int64", {"groups": 2})],
     "implicit_gemm": [((2, 3, 9, 9), (8, 3, 3, 3), "float16", {"stride": 2})],
     "sliding_window": [(*DEPTHWISE, "float32", {"groups": 2, "padding": 1, "padding_mode": "reflect"})],
