@@ -13,7 +13,8 @@ from kernels_cu.bench.rig import GpuRig, Rig
 from kernels_cu.plan.steps import Plan
 from kernels_cu.runtime import nvrtc
 
-_Work, _Result = TypeVar("_Work"), TypeVar("_Result")
+_Work = TypeVar("_Work")
+_Result = TypeVar("_Result")
 _MAX_PROCESSES, _KEPT_BYTES = 16, 2 << 30
 _process: dict[str, Any] = {}
 

@@ -129,7 +129,7 @@ def _usual_price(call: Call, device: Device, channels_last: bool, algorithm: str
     for form in simplify.forms(
         Form(call.op, call.problem, *PASSES[call.op].by_role(first, second, out), None, None)
     ):
-        if ", ".join(form.words) == simplified:
+        if algorithm in _INDIFFERENT or ", ".join(form.words) == simplified:
             with contextlib.suppress(MemoryError, StopIteration):
                 return next(route(call, device, form, algorithm, out).plans()).price
     return math.inf

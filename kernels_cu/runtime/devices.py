@@ -152,11 +152,18 @@ def _derived(device: Device) -> Peaks:
     """With no memory rate, as on the emulator, each multiprocessor gets the share that is usual."""
     architecture, cycles = device.architecture, device.multiprocessors * device.clock
     tensor = architecture.tensor_flops * cycles / (2 if "GeForce" in device.name else 1)
-    newer: tuple[float | None, float | None]
-    newer = (tensor, tensor / 2) if device.capability >= 80 else (None, None)
-    plain = 2 * architecture.float32_lanes * cycles, 2 * architecture.float64_lanes * cycles
-    rates = device.clock, device.memory_rate or 10 * cycles, tensor
-    return Peaks(device.multiprocessors, *rates, *newer, *plain, "derived from its attributes")
+    is_newer = device.capability >= 80
+    return Peaks(
+        device.multiprocessors,
+        device.clock,
+        memory=device.memory_rate or 10 * cycles,
+        float16=tensor,
+        bfloat16=tensor if is_newer else None,
+        tf32=tensor / 2 if is_newer else None,
+        float32=2 * architecture.float32_lanes * cycles,
+        float64=2 * architecture.float64_lanes * cycles,
+        source="derived from its attributes",
+    )
 
 
 def peaks_for(device: Device) -> tuple[Peaks, str]:
