@@ -5,7 +5,6 @@ import pytest
 
 from kernels_cu.ndimage import planning, programs, recipes
 from kernels_cu.plan.placement import Placement
-from kernels_cu.runtime.devices import SHARED_KIB
 from tests.kernels_cu.passes import H100
 from tests.kernels_cu.plan.test_structs import compile_claims
 
@@ -65,7 +64,7 @@ def test_every_launch_fits_in_shared_memory(arch):
     dense = recipes.dense(2, np.ones((301, 200)), False, "wrap", 0, None)
     for recipe in dense, *(gaussian(IMAGE, sigma) for sigma in (1, 9, 20, 300, 9000)):
         launches = planned(recipe, IMAGE, "float64", device).launches
-        assert 0 < max(launch.shared_bytes for launch in launches) <= 1024 * SHARED_KIB[arch]
+        assert 0 < max(launch.shared_bytes for launch in launches) <= device.shared_bytes
 
 
 @pytest.mark.slow
