@@ -28,7 +28,12 @@ LAST = {"layout": "channels_last"}
 CALLS = [
     ((2, 2, 4, 4, 8), (3, 3, 3), np.float16, {"padding": 1, "activation": "silu"}),
     ((2, 2, 4, 4, 8), (3, 3, 3), bfloat16, {"padding": 1, "stride": (1, 2, 2)}),
-    ((9, 2, 99, 99), (5, 5), np.float32, {"padding": 2, "padding_mode": "reflect"}),
+    (
+        (9, 2, 99, 99),
+        (5, 5),
+        np.float32,
+        {"padding": 2, "padding_mode": "reflect", "algorithm": "sliding_window"},
+    ),
     ((2, 2, 5, 5), (3, 3), np.float16, {"padding": 1, "padding_mode": "circular", "algorithm": "direct"}),
     ((2, 5, 5, 2), (3, 3), bfloat16, {"padding": 1, "layout": "channels_last", "activation": "relu"}),
     ((2, 5, 5, 2), (3, 3), np.float16, {"padding": 1, "layout": "channels_last", "algorithm": "toeplitz"}),
@@ -107,7 +112,7 @@ def test_the_calls_reach_every_kernel(monkeypatch):
     declared = {
         (filename, name)
         for filename, source in sources.items()
-        for name in re.findall(r"__global__ void(?: __launch_bounds__\(.*\))?\s+(\w+)\(", source)
+        for name in re.findall(r"__global__ void(?:\s+__launch_bounds__\([^;]*?\))?\s+(\w+)\(", source)
     }
     assert len(declared) == sum(source.count("__global__") for source in sources.values())
     seen = launches("sm_80", CALLS, monkeypatch, FILTERS)
