@@ -20,7 +20,7 @@ _TALLEST = 2**20
 """A strip counts its rows in an int."""
 _SHARING_TAPS = 36
 """From here on, a dense 2D filter gains from two runs for each thread."""
-_FEW_TAPS = 100
+_FEW_TAPS = 256
 """A dense filter up to this size spends its time on loads, which smaller blocks overlap better."""
 
 

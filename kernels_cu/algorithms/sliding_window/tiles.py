@@ -18,7 +18,7 @@ REGISTERS = 216
 """For a thread's arrays. The limit is 255, and addresses and counters need some."""
 _FILTER_REGISTERS = 100
 """A larger filter is read through the cache, and its gradient is cut into pieces."""
-_MAX_EFFORT = 3300
+_MAX_EFFORT = 4400
 """Up to here, NVRTC takes under three seconds."""
 _MAX_HELD_FILTERS = 4
 SHORT_WALK = 16

@@ -205,7 +205,7 @@ def hopper_launches(cuda):
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
 def test_check(cuda, op, dtype, precision):
-    fn = partial(getattr(kernels_cu, OPS[op]), precision=precision)
+    fn = partial(getattr(kernels_cu, OPS[op]), precision=precision, algorithm="implicit_gemm")
     family = {
         "layout": "channels_last",
         "channel_multiple": 64,

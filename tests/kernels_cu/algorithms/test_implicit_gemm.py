@@ -8,6 +8,7 @@ from ml_dtypes import bfloat16
 
 import kernels_cu
 from kernels_cu.algorithms.implicit_gemm import launches as implicit_gemm
+from kernels_cu.dispatch import simplify
 from refconv import testing
 from tests.cases import IndependentCase, misaligned
 from tests.kernels_cu.passes import PASSES, exact_pass, force_candidates, random_problem, run_pass
@@ -123,8 +124,9 @@ def test_misaligned_arrays_are_packed(cuda, op):
 
 
 @pytest.mark.parametrize("op", PASSES)
-def test_positions_that_need_64_bits(cuda, op):
+def test_positions_that_need_64_bits(cuda, op, monkeypatch):
     """Taps that only ever meet padding add nothing, however far away they are."""
+    monkeypatch.setattr(simplify, "_without_dead_taps", lambda form: form)
     near, far = (
         IndependentCase((1, 8, 3, 2, 3), (8, 8, 2, 2, 2), dilation=step, padding=((step, 0),) * 3)
         for step in (3, 2000)

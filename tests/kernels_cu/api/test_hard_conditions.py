@@ -180,6 +180,7 @@ def test_a_second_process_compiles_nothing_and_a_damaged_cache_is_mended(tmp_pat
     for _ in range(2):
         for path in tmp_path.iterdir():
             path.write_bytes(path.read_bytes()[:1000])
+        cuda_engine.replays.clear()
         backend = gpu.Gpu(x.data.device_id)
         monkeypatch.setattr(gpu, "_gpu", lambda _, backend=backend: backend)
         assert kernels_cu.conv(x, w, algorithm="direct").get().tolist() == [[11]]

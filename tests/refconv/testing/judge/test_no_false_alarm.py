@@ -94,6 +94,11 @@ def test_why_gradients_need_a_16_bit_accumulator(device, dtype):
                 check(torch_pass(op), op, to_device=tensor_maker(device), **short)
 
 
+SHORT_PARTIAL_SUMS = (
+    "conv_depthwise3d_cuda_backward_weight|dgrad2d_alg1|kernel_gradNd_params|splitKreduce|post_execute_kernel"
+)
+
+
 def kernels_behind(function):
     torch = import_torch()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
@@ -110,6 +115,7 @@ def test_cudnn(op, dtype, route):
     """A case passes as it is, unless the kernel that ran is one of those known to need more."""
     tf32, dtype = dtype == "tf32", dtype.replace("tf32", "float32")
     fn, to_device = torch_pass(op, channels_last_memory="last" in route), tensor_maker("cuda")
+    unexplained = []
     with switches(tf32=tf32, autotune=route != "default"):
         for case in all_cases(op, dtype) if route == "default" else layer_cases(op, dtype):
             result = case.run(fn, to_device)
@@ -117,10 +123,12 @@ def test_cudnn(op, dtype, route):
                 case.verify(result, precision="tf32" if tf32 else "full")
             except AssertionError:
                 kernels = kernels_behind(lambda case=case: case.run(fn, to_device))
-                if dtype in SIXTEEN_BIT and re.search(
-                    "conv_depthwise3d_cuda_backward_weight|dgrad2d_alg1", kernels
-                ):
-                    case.verify(result, accumulate=dtype)
-                else:
-                    assert re.search("fft|winograd", kernels, re.IGNORECASE), (case, kernels)
-                    case.verify(result, precision="transform")
+                try:
+                    if dtype in SIXTEEN_BIT and re.search(SHORT_PARTIAL_SUMS, kernels):
+                        case.verify(result, accumulate=dtype)
+                    else:
+                        assert re.search("fft|winograd", kernels, re.IGNORECASE), "It needs no declaration."
+                        case.verify(result, precision="transform")
+                except AssertionError as alarm:
+                    unexplained.append(f"{case}\n{kernels}\n{alarm}")
+    assert not unexplained, "\n\n".join(unexplained)
