@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable, Hashable
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any
 
 from kernels_cu.engine import cuda_engine
@@ -61,11 +61,12 @@ def call(op: str, given: dict[str, Any], rank: int | None = None) -> Array:
     described, first, second, addends = core.checked(engine, op, given | adopted, rank)
     if wrapping.threatens(described, first, second, addends):
         return core.run_pass(engine, described, first, second, addends, adopted["out"])
-    arrays = first, second, *addends, adopted["out"]
-    replay = engine.prepare(described, arrays)
-    if key and facts is not None and _is_plain(options):
+    operands = first, second, *addends, adopted["out"]
+    replay = engine.prepare(described, operands)
+    # A replay takes the caller's arrays as they are, so none may have been converted on the way here.
+    if key and facts is not None and _is_plain(options) and all(map(is_, operands, arrays)):
         cuda_engine.remember(key, replay)
-    return replay.plan.run(arrays)
+    return replay.plan.run(operands)
 
 
 def _is_plain(value: Any) -> bool:

@@ -26,6 +26,15 @@ def planned(monkeypatch):
     return calls
 
 
+@pytest.mark.parametrize("swapped", ["x", "w", "bias", "residual"])
+def test_a_repeated_call_converts_the_byte_order_again(cuda, swapped):
+    arrays = dict(zip(("x", "w", "bias", "residual"), integers(0, (1, 2, 6), (2, 2, 3), 2, (1, 2, 4))))
+    expected = refconv.conv(**arrays)
+    arrays[swapped] = arrays[swapped].astype(np.dtype(np.float32).newbyteorder())
+    for _ in range(2):
+        assert np.array_equal(cuda.conv(**arrays, algorithm="direct"), expected)
+
+
 @pytest.mark.parametrize("options", [{"padding": 1}, {"padding": [1, [1, 1]], "padding_mode": "reflect"}])
 def test_a_replay_works_on_its_own_arrays(cuda, planned, options):
     options = {**options, "groups": 2}
