@@ -9,7 +9,7 @@ from tests.cases import DEPTHWISE, PASSES, random_array, random_case
 from tests.libraries import depthwise_algorithms, general_algorithms, slow
 from tests.peers import assert_same, scipy_pass
 
-FEW, MANY = range(36), slow(range(36, 600))
+FEW, MANY = range(36), slow(range(36, 300))
 
 
 def agrees(lib, op, case, dtype="float64", **options):

@@ -18,8 +18,8 @@ REGISTERS = 216
 """For a thread's arrays. The limit is 255, and addresses and counters need some."""
 _FILTER_REGISTERS = 100
 """A larger filter is read through the cache, and its gradient is cut into pieces."""
-_MAX_EFFORT = 4400
-"""Up to here, NVRTC takes under three seconds."""
+_MAX_EFFORT = 3300
+"""Up to here, NVRTC takes under three seconds on a server's core."""
 _MAX_HELD_FILTERS = 4
 SHORT_WALK = 16
 """At memory speed, short walks keep the running blocks close together in memory, and end together."""
@@ -90,7 +90,9 @@ def compiles_quickly(task: Task, axes: Axes, tile: Tile) -> bool:
     products = results * tile.bundle * axes.taps * filters * (2 if task.dtype.kind in "ci" else 1)
     stores = results * (axes.walk.stride if transposed else 1)
     values = held_values(task.op, axes, tile) * filters
-    effort = products * (2 if task.op == "forward" else 3) + 7 * values + 25 * stores + 40 * axes.walk.stride
+    effort = (
+        products * (3 if task.op == "grad_weight" else 2) + 7 * values + 25 * stores + 40 * axes.walk.stride
+    )
     return effort <= _MAX_EFFORT
 
 

@@ -14,6 +14,7 @@ from tests.libraries import staggered
 
 @staggered(
     3,
+    pytest.mark.gpu,
     op=PASSES,
     layout=LAYOUTS,
     family=[

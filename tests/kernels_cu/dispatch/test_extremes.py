@@ -14,7 +14,7 @@ from kernels_cu.dispatch import planner
 from kernels_cu.runtime import nvrtc
 from kernels_cu.runtime.kernel import Kernel
 from refconv.problem import ConvProblem
-from tests.kernels_cu.passes import H100, LAYOUTS, PASSES, budget, described, planned
+from tests.kernels_cu.passes import H100, LAYOUTS, PASSES, described, planned
 from tests.peers import assert_identical
 
 REPORTED = [
@@ -123,8 +123,8 @@ def compile_seconds(kernel):
 
 
 @pytest.mark.slow
-@pytest.mark.uses_gpu
-@pytest.mark.parametrize("seed", range(budget(16, 2)))
+@pytest.mark.gpu  # It reads a clock, which on CI's shared cores says little.
+@pytest.mark.parametrize("seed", range(16))
 def test_large_strides_dilations_and_filters_compile_quickly(seed, monkeypatch, tmp_path, record_property):
     """Three seconds on a usual host, where a kernel with nothing but our headers takes a quarter of one."""
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC comes with the dev extra")
