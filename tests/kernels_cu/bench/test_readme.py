@@ -45,3 +45,11 @@ def test_a_figure_is_the_recorded_one_rounded(suite, arithmetic, cell):
     assert shown == [
         f"{figure:.{len(text.partition('.')[2])}f}" for figure, text in zip(figures, shown, strict=True)
     ]
+
+
+@pytest.mark.parametrize("suite", ["random", "unusual"])
+def test_the_losses_beyond_the_tuned_suites_are_the_recorded_ones(suite):
+    ratios = [report.ratio(case) for case in results.load(ROOT / f"docs/results/{suite}.json").cases]
+    mean, losses = statistics.geometric_mean(ratios), sum(ratio < 0.9 for ratio in ratios)
+    sentence = f"{mean:.2f}x, and {losses} of {len(ratios)} passes are under 0.9x, down to {min(ratios):.2f}x"
+    assert sentence in " ".join(README.split())

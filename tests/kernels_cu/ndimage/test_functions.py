@@ -146,7 +146,8 @@ def test_a_bad_pixel_spreads_exactly_as_far_as_in_scipy(cuda, value):
 @pytest.mark.parametrize("has_zeros", [False, True])
 def test_a_large_filter_runs_on_tensor_cores_unless_it_has_zeros(cuda, has_zeros):
     rng = seeded()
-    x, w = image(rng, (2, 70, 90), "float32"), rng.uniform(0.5, 1, (46, 45)) / 2000
+    shape = (2, 700, 900) if has_gpu() else (2, 70, 90)  # A small image is too little work for a whole GPU.
+    x, w = image(rng, shape, "float32"), rng.uniform(0.5, 1, (46, 45)) / 2000
     x[0, 3, 5], w[0] = np.nan, w[0] * (not has_zeros)
     check(cuda, Call("convolve", x, (w,), {"axes": (1, 2), "origin": (3, -2)}))
     assert any(name.startswith("toeplitz") for name in cuda.ran) != has_zeros

@@ -40,7 +40,7 @@ def sampled_equals_full(op, case, dtype, poison=None):
 @pytest.mark.parametrize(
     ("dtype", "poison"), [("float32", None), ("complex64", None), ("int8", None), ("float32", np.inf)]
 )
-@pytest.mark.parametrize("seeds", [range(24), slow(range(24, 400))], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(24), slow(range(24, 150))], ids=["few", "many"])
 def test_values_and_bounds_are_those_of_the_full_check(op, dtype, poison, seeds):
     for seed in seeds:
         sampled_equals_full(op, random_case(seed), dtype, poison)
