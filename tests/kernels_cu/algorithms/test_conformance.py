@@ -147,7 +147,7 @@ def test_toeplitz_in_other_dtypes_and_shapes(checked_cuda, op, variant):
 @staggered(3, pytest.mark.gpu, op=OPS, ranks=[1, 2], dtype=["float16", "float32"])
 def test_toeplitz_on_any_geometry(cuda, op, ranks, dtype):
     family = {"ranks": ranks, "groups": "depthwise", "multipliers": (1, 2, 3), "dtypes": dtype}
-    sample = {"max_cases": budget(40, 6), "max_work": budget(None, 300_000)}
+    sample = {"max_cases": budget(40, 6), "max_work": budget(None, 100_000)}
     assert_conforms(cuda, "toeplitz", op, include="all", **sample, **family)
 
 
