@@ -26,6 +26,7 @@ def host(monkeypatch):
 
 
 @pytest.mark.parametrize("name", [*ON_GPU, "choice", "networks", "numpy_im2col", "cpu_benchmark"])
+@pytest.mark.slow
 def test_a_script_runs_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = [sys.executable, ROOT / f"docs/scripts/{name}.py", "--help"]
