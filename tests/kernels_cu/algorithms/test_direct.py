@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernels_cu.dispatch import planner
-from kernels_cu.ops import reductions
+from kernels_cu.ops import elementwise, reductions
 from kernels_cu.plan import indexing
 from kernels_cu.plan.placement import Placement
 from refconv import testing
@@ -30,6 +30,9 @@ def wide_indices(monkeypatch):
     """Makes every size too large for 32-bit indices."""
     monkeypatch.setattr(indexing, "INT_LIMIT", 0)
     monkeypatch.setattr(planner, "plan", planner.plan.__wrapped__)
+    elementwise.copy.cache_clear()
+    yield
+    elementwise.copy.cache_clear()
 
 
 @staggered(3, dtype=DTYPES, op=PASSES)
