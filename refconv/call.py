@@ -72,6 +72,8 @@ class Call:
     """The operand, 0 or 1, whose conjugate is used. Only the gradients of complex calls have one."""
     keeps_slopes: bool = False
     """Whether the pass also gives the activation's slopes, for a pullback."""
+    is_scaled: bool = False
+    """Whether a pullback gives the pass one factor for all its sums, in the place of a bias."""
 
     def __hash__(self) -> int:
         return self._hash

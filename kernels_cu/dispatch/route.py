@@ -89,7 +89,7 @@ def route(call: Call, device: Device, form: Form, name: str, out: Placement) -> 
         suits = array.dtype == dtype and array.is_aligned and (any_strides or array.is_contiguous(last))
         if 0 in shape or (suits and not padded and not conjugate):
             return array
-        once = array[*(slice(None if step else 1) for step in array.strides)]
+        once = array.without_broadcast
         if any_strides and not padded and once.shape != shape:  # What is broadcast is copied only once.
             copy = stand_in(name, once, dtype, last, False)
             return replace(
@@ -127,7 +127,8 @@ def route(call: Call, device: Device, form: Form, name: str, out: Placement) -> 
         if residual and residual.element_strides != result.element_strides:  # One offset serves both.
             apart, residual = residual, _in_step_with(result, "residual beside the slopes", residual.dtype)
             before.extend(elementwise.copy(apart, residual))
-    epilogue = Epilogue(dtype, bias, residual, call.activation, slopes)
+    factor = Placement.dense("bias", (1,), accumulator(dtype)) if call.is_scaled else None
+    epilogue = Epilogue(dtype, bias, residual, call.activation, slopes, factor)
     task = Task(op, problem, first, second, result, epilogue, device, last, call.precision, bool(copies))
     if form.dropped_taps:
         dw = call.result_view(out)

@@ -20,7 +20,7 @@ from kernels_cu.algorithms.sliding_window import backward
 from kernels_cu.dispatch import planner
 from kernels_cu.engine import fastest
 from kernels_cu.engine.cuda_engine import CudaEngine
-from kernels_cu.ops import elementwise, grad_epilogue
+from kernels_cu.ops import elementwise, grad_epilogue, gradient_parts
 from kernels_cu.plan.epilogue import Epilogue, leak_of
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.steps import Plan, Step
@@ -77,6 +77,7 @@ def _channels_last(call: Call, data: Placement) -> bool:
 def _dz_plan(
     dy: Placement,
     slopes: Placement | None,
+    scales: Placement | None,
     x: Placement,
     call: Call,
     dtype: DType,
@@ -93,7 +94,8 @@ def _dz_plan(
     dz = Placement.dense("dz", (batch, channels * parts, *size), dtype, last)
     db = None if bias_dtype is None else Placement.dense("db", (channels,), bias_dtype)
     rounded = Placement.dense("rounded dz", dy.shape, dtype, last) if for_residual and parts > 1 else None
-    steps = grad_epilogue.activation_gradient(dy, slopes, leak_of(call.activation), dz, rounded, db, device)
+    leak = leak_of(call.activation)
+    steps = grad_epilogue.activation_gradient(dy, slopes, scales, leak, dz, rounded, db, device)
     extras = [db] if db else []
     if for_residual:
         written = rounded or dz
@@ -194,11 +196,11 @@ class TrainingEngine(CudaEngine):
         return self._dz(layer, dy, dtype, 1, frozenset({"residual"}))["residual"]
 
     def _dz(
-        self, layer: Layer, dy: Array, dtype: DType, parts: int, wanted: frozenset[str]
+        self, layer: Layer, dy: Array, dtype: DType, parts: int, wanted: frozenset[str], scales: Array = None
     ) -> dict[str, Array]:
         bias_dtype = layer.addend_dtypes.bias if "bias" in wanted else None
         settings = layer.call, dtype, parts, bias_dtype, "residual" in wanted, self.backend.device
-        results = self._map(_dz_plan, (dy, self._slopes(layer), layer.x), *settings)
+        results = self._map(_dz_plan, (dy, self._slopes(layer), scales, layer.x), *settings)
         return _named(results, wanted - {"x", "w"} | {"dz"})
 
     def fused_gradients(self, layer: Layer, dy: Array, wanted: frozenset[str]) -> Gradients | None:
@@ -219,22 +221,28 @@ class TrainingEngine(CudaEngine):
         if not split or not (call.activation or "residual" in wanted):
             return None
         parts, call = split
-        found = self._dz(layer, dy, dtype, parts, wanted)
+        scales = None
+        if parts > 1 and dtype == dtypes.FLOAT16:
+            scales = self._map(gradient_parts.scales, (dy, w), leak_of(call.activation), device)
+        found = self._dz(layer, dy, dtype, parts, wanted, scales)
         axis = 0 if call.op == "forward" else w.ndim - 1 if call.channels_last else 1  # that of dz's channels
         if parts > 1 and "x" in wanted:
-            w = self._map(grad_epilogue.repeated_weights, (w,), axis, parts)
+            w = self._map(gradient_parts.repeated_weights, (w, scales), axis, parts)
         dx_pass, dw_pass = layer._replace(w=w).passes(found["dz"])
-        dx = self._pass(call, *dx_pass, x, dtype) if "x" in wanted else None
+        dx = self._pass(call, *dx_pass, x, dtype, scales) if "x" in wanted else None
         dw = self._pass(call, *dw_pass, x, dtype if parts == 1 else dtypes.FLOAT32) if "w" in wanted else None
         if parts > 1 and dw is not None:
-            dw = self._map(grad_epilogue.added_parts, (dw,), axis, parts, dtype)
+            dw = self._map(gradient_parts.added_parts, (dw, scales), axis, parts, dtype)
         return Gradients(dx, dw, found.get("bias"), found.get("residual"))
 
-    def _pass(self, call: Call, op: str, first: Array, second: Array, x: Array, dtype: DType) -> Array:
+    def _pass(
+        self, call: Call, op: str, first: Array, second: Array, x: Array, dtype: DType, factor: Array = None
+    ) -> Array:
         """dz may be in an algorithm's layout, so the result takes its order in memory from x."""
-        call, arrays = other_pass(call, op, call.promoted, dtype), (first, second, x, None, None)
+        call = replace(other_pass(call, op, call.promoted, dtype), is_scaled=factor is not None)
+        arrays = first, second, factor, x, None
 
-        def make(first: Any, second: Any, x: Any, *_: Any) -> Plan:
+        def make(first: Any, second: Any, _: Any, x: Any, __: None) -> Plan:
             result = Placement.dense("result", call.shapes[2], dtype, _channels_last(call, x))
             out = as_given(call, result, op != "grad_weight")
             return fastest.tuned(call, self.backend, arrays, first, second, NO_ADDENDS, out)

@@ -15,6 +15,8 @@
 #endif
 constexpr int kCompiledActivation = REFCONV_ACTIVATION;
 using KeptSlope = REFCONV_SLOPE;
+// In the place of an activation, a pullback may have the sums multiplied by the one number at `slopes`.
+constexpr int kScaled = -1;
 
 // A bias or residual holds either the operands' type or, if it is "wide", the accumulator's.
 struct EpilogueFlags {
@@ -50,7 +52,8 @@ struct Epilogue {
 
   // A pullback that computes the slopes again keeps only the bias, in their place.
   __device__ __forceinline__ void keep_bias(Int64 channel) const {
-    if (kSame<KeptSlope, void> && slopes) static_cast<Acc*>(slopes)[channel] = start(channel);
+    if (kSame<KeptSlope, void> && kCompiledActivation != kScaled && slopes)
+      static_cast<Acc*>(slopes)[channel] = start(channel);
   }
 
   // Adds the residual to the sums from `offset` on, which is a multiple of kCount, and activates them.
@@ -72,12 +75,18 @@ struct Epilogue {
     return kCompiledActivation != kNoActivation || flags.activation == kRelu;
   }
 
+  __device__ __forceinline__ float factor() const { return __ldg(static_cast<const float*>(slopes)); }
+
   // The second half of `finish`, for a kernel that adds the residual in its own way. With an offset below 0,
   // the sums are not going to be stored, and neither are their slopes.
   template <int kCount, int kCode = kCompiledActivation, typename Slope = KeptSlope>
   __device__ __forceinline__ void activate(Acc* z, Int64 offset) const {
-    if constexpr (kCode != kNoActivation) {
-      constexpr int kChannels = kChannelsIn<T>;
+    constexpr int kChannels = kChannelsIn<T>;
+    if constexpr (kCode == kScaled) {
+      const float factor = this->factor();
+#pragma unroll
+      for (int i = 0; i < kCount * kChannels; ++i) channel_of(z[i / kChannels], i % kChannels) *= factor;
+    } else if constexpr (kCode != kNoActivation) {
       const auto found = each_channel<kCount * kChannels>([&](int i) {
         auto& value = channel_of(z[i / kChannels], i % kChannels);
         const auto activated = Activation<kCode>::at(value, static_cast<decltype(+value)>(flags.leak));

@@ -2,22 +2,12 @@
 //
 // dy is taken as (outer, column, inner), in vectors. With channels first, a column is a channel and the
 // vectors run along `inner`. With channels last, a column is a vector of channels, and `inner` has size 1.
-//
-// A product of 16-bit dy and a float32 slope does not fit 16 bits. To stay on tensor cores without rounding
-// it, it is written as parts that add up to it, each as a channel of its own:
-//
-//     dz of channel k  =  channel 2k  +  channel 2k + 1
-//
-// The input gradient then meets each filter twice, and the weight gradient has two filters to add up.
 #include "activations.cuh"
 #include "axes.cuh"
+#include "gradient_parts.cuh"
 #include "reduce.cuh"
 
 constexpr int kThreads = 256;
-
-// float16 has few exponents, so its small part is stored this much larger, to keep it from vanishing.
-template <typename T>
-constexpr float kSmallPartScale = kSame<T, __half> ? 256 : 1;
 
 struct Sweep {
   Int64 outer, columns, inner;
@@ -92,25 +82,16 @@ __global__ void __launch_bounds__(kThreads)
       [](Bundle<Accumulator<T>, kVector> dz, int, Int64, Int64) { return dz; });
 }
 
-// Each part is what the earlier ones left over. An Inf or a NaN is all in the first.
-template <int kParts, typename T, typename Acc>
-__device__ __forceinline__ void split(Acc value, T* parts) {
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    parts[part] = convert<T>(value);
-    const Acc taken = convert<Acc>(parts[part]);
-    value = is_finite(taken) ? (value - taken) * kSmallPartScale<T> : 0;
-  }
-}
-
 // `rounded` is null, or gets dz in one part as well: the residual's gradient. Without `slopes`, dz is dy.
 template <typename T, typename Out, int kVector, bool kChannelsLast, typename Slope, int kParts>
 __global__ void __launch_bounds__(kThreads)
-    grad_activation(const T* __restrict__ dy, const Slope* __restrict__ slopes, T* __restrict__ dz,
-                    T* __restrict__ rounded, Accumulator<T>* partials, Out* db, Sweep g, double leak) {
+    grad_activation(const T* __restrict__ dy, const Slope* __restrict__ slopes, const float* scales,
+                    T* __restrict__ dz, T* __restrict__ rounded, Accumulator<T>* partials, Out* db, Sweep g,
+                    double leak) {
   using Vector = Bundle<T, kVector>;
   using Slopes = Bundle<Slope, kVector>;
   const Accumulator<T> own_leak = leak;
+  const PartScales by = PartScales::from(scales);
   const auto load_slopes = [&](Int64 offset) {
     if (kSame<Slope, bool> && !slopes) return each_channel<kVector>([](int) { return convert<Slope>(1.0f); });
     return reinterpret_cast<const Slopes*>(slopes)[offset];
@@ -120,12 +101,17 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < kVector; ++i) {
       values.channels[i] = times_slope(values.channels[i], own.channels[i], own_leak);
-      split<kParts>(values.channels[i], parts + i * kParts);
+      if constexpr (kParts > 1) {
+        split<kParts>(values.channels[i], by, parts + i * kParts);
+      } else {
+        parts[i] = convert<T>(values.channels[i]);
+      }
     }
     const auto part = [&](int p) {
       return each_channel<kVector>([&](int i) { return parts[i * kParts + p]; });
     };
-    if (kParts > 1 && rounded) reinterpret_cast<Vector*>(rounded)[row * g.inner + inner] = part(0);
+    if (kParts > 1 && rounded)
+      reinterpret_cast<Vector*>(rounded)[row * g.inner + inner] = convert<Vector>(values);
     if constexpr (kChannelsLast) {
       constexpr int kStores = kParts % 2 ? kParts : 1, kLength = kVector * kParts / kStores;
 #pragma unroll
@@ -141,33 +127,4 @@ __global__ void __launch_bounds__(kThreads)
     return values;
   };
   sum_columns<kVector, kChannelsLast>(dy, partials, db, g, load_slopes, finish);
-}
-
-// Weights are (outer, inner), and their parts (outer, part, inner).
-struct WeightParts {
-  Int64 count, inner, parts;
-
-  __device__ __forceinline__ Int64 offset(Int64 index, int part) const {
-    return index + (index / inner * (parts - 1) + part) * inner;
-  }
-};
-
-// The small parts of dz may be 0 or have either sign, so their products with an Inf are left out: the first
-// part's say what the sum is.
-template <typename T>
-__global__ void repeat_weights(const T* __restrict__ w, T* __restrict__ repeated, WeightParts g) {
-  const Int64 index = global_thread<Int64>();
-  if (index >= g.count) return;
-  const float weight = convert<float>(repeated[g.offset(index, 0)] = w[index]);
-  for (int part = 1; part < g.parts; ++part)
-    repeated[g.offset(index, part)] = convert<T>(isfinite(weight) ? weight / kSmallPartScale<T> : 0);
-}
-
-template <typename T>
-__global__ void add_parts(const float* __restrict__ sums, T* __restrict__ dw, WeightParts g) {
-  const Int64 index = global_thread<Int64>();
-  if (index >= g.count) return;
-  float large = sums[g.offset(index, 0)], small = 0;
-  for (int part = 1; part < g.parts; ++part) small += sums[g.offset(index, part)];
-  dw[index] = convert<T>(isfinite(large) ? large + small / kSmallPartScale<T> : large);
 }

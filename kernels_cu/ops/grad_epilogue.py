@@ -1,9 +1,8 @@
-"""The steps of ``grad_epilogue.cu``: dz, the bias gradient, and the weights that go with a dz in parts."""
+"""The steps of ``grad_epilogue.cu``: dz and the bias gradient."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,13 +146,14 @@ def bias_gradient(dy: Placement, dtype: DType, out: Placement | None, device: De
 def activation_gradient(
     dy: Placement,
     slopes: Placement | None,
+    scales: Placement | None,
     leak: float,
     dz: Placement,
     rounded: Placement | None,
     db: Placement | None,
     device: Device,
 ) -> tuple[Step, ...]:
-    """All but ``db`` are ``(N, K, *size)``, and all but ``dy`` are dense, in one layout.
+    """All but ``scales`` and ``db`` are ``(N, K, *size)``, and all but ``dy`` are dense, in one layout.
 
     ``dz`` has several channels for each of dy's if it is to hold parts. ``rounded`` then gets it in one part.
     """
@@ -164,33 +164,5 @@ def activation_gradient(
     widest = max(dz.dtype.itemsize, slope.itemsize)
     sweep, steps = _swept(dy, dz.dtype, last, widest, device)
     sweep = sweep.or_by_images(widest, device) if parts == 1 else sweep
-    arrays = slopes, dz, rounded
+    arrays = slopes, scales, dz, rounded
     return steps + sweep.steps("grad_activation", (type_name(slope), parts), arrays, db, leak)
-
-
-def _resized(array: Placement, axis: int, size: int, dtype: DType) -> Placement:
-    shape = *array.shape[:axis], size, *array.shape[axis + 1 :]
-    return replace(array, shape=shape).like("result", dtype)
-
-
-def _weights_step(name: str, source: Placement, result: Placement, axis: int, parts: int) -> Step:
-    whole = min(source, result, key=lambda array: array.size)
-    launch = Launch.thread_each(library_kernel(_SOURCE, name, type_name(result.dtype)), whole.size)
-    inner = result.strides[axis] // result.dtype.itemsize
-    return Step(launch, (source, result, struct(np.int64, count=whole.size, inner=inner, parts=parts)))
-
-
-def repeated_weights(w: Placement, axis: int, parts: int) -> Plan:
-    """Each of w's channels along ``axis``, once for each part of dz."""
-    repeated, dense = _resized(w, axis, w.shape[axis] * parts, w.dtype), w.like("copy of w", w.dtype)
-    if dense.element_strides == w.element_strides and w.is_aligned:
-        return Plan((_weights_step("repeat_weights", w, repeated, axis, parts),), repeated)
-    step = _weights_step("repeat_weights", dense, repeated, axis, parts)
-    return Plan((*elementwise.copy(w, dense), step), repeated)
-
-
-def added_parts(sums: Placement, axis: int, parts: int, dtype: DType) -> Plan:
-    """dw, from the dense and unrounded weight gradient of a dz in parts."""
-    assert sums.dtype == accumulator(dtype)
-    dw = _resized(sums, axis, sums.shape[axis] // parts, dtype)
-    return Plan((_weights_step("add_parts", sums, dw, axis, parts),), dw)

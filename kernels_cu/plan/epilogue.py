@@ -19,6 +19,9 @@ from refconv.activations import Choice
 from refconv.call import Call
 from refconv.dtypes import DType
 
+_SCALED = -1
+"""The C++ ``kScaled``."""
+
 
 @cache
 def activation_codes() -> dict[str, int]:
@@ -62,25 +65,31 @@ class Epilogue(NamedTuple):
     activation: Choice | None = None
     slopes: Placement | None = None
     """Where to keep the activation's slopes. It has the result's element strides, and so has the residual."""
+    factor: Placement | None = None
+    """One number that multiplies every sum, in the place of an activation."""
 
     @property
     def is_empty(self) -> bool:
         return self == Epilogue(self.dtype)
 
     @property
+    def _code(self) -> int:
+        return _SCALED if self.factor else activation_code(self.activation)
+
+    @property
     def arguments(self) -> tuple[Any, ...]:
         """A kernel's parameters ``bias``, ``residual``, ``slopes`` and ``flags``."""
         flags = struct(
-            activation=activation_code(self.activation),
+            activation=self._code,
             wide_bias=self.bias is not None and self.bias.dtype != self.dtype,
             wide_residual=self.residual is not None and self.residual.dtype != self.dtype,
             leak=np.float64(leak_of(self.activation)),
         )
-        return self.bias, self.residual, self.slopes, flags
+        return self.bias, self.residual, self.slopes or self.factor, flags
 
     def compiled_into(self, step: Step) -> Step:
         """If the step takes these :attr:`arguments`, its kernel gets what is not a run-time choice."""
-        if self.activation in (None, "relu") and not self.slopes:
+        if self.activation in (None, "relu") and not (self.slopes or self.factor):
             return step
         flags = self.arguments[-1]
         if not isinstance(step.work, Launch) or not any(
@@ -89,5 +98,5 @@ class Epilogue(NamedTuple):
         ):
             return step
         slope = type_name(self.slopes.dtype) if self.slopes else "void"
-        kernel = _compiled_for(step.work.kernel, activation_code(self.activation), slope)
+        kernel = _compiled_for(step.work.kernel, self._code, slope)
         return step._replace(work=replace(step.work, kernel=kernel))

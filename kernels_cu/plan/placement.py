@@ -76,6 +76,11 @@ class Placement:
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
     @property
+    def without_broadcast(self) -> Placement:
+        """One position of each axis along which the same elements repeat."""
+        return self[*(slice(None if step else 1) for step in self.strides)]
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

@@ -184,7 +184,9 @@ __device__ __forceinline__ Acc add_readers(Acc sum, const T* dy, const T* w, con
 // ignore the mode, and this one then writes the frame again, whole, so that it is rounded only once.
 template <typename T, typename Out, typename Index>
 __global__ void grad_input_frame(const T* __restrict__ dy, const T* __restrict__ w, Out* __restrict__ dx,
+                                 const void* bias, const void* residual, void* slopes, EpilogueFlags flags,
                                  Geometry<Index> g, Frame<Index> frame) {
+  const Epilogue<T> epilogue = {bias, residual, slopes, flags};
   Index index = global_thread<Index>();
   if (index >= g.count) return;
   const Index channel = g.channels_last ? peel(index, g.x_shape[1]) : 0;
@@ -193,8 +195,10 @@ __global__ void grad_input_frame(const T* __restrict__ dy, const T* __restrict__
   at[0] = index;
   const Index first_filter = at[1] * g.group_out_channels;
   dy += at[0] * g.y_strides[0] + first_filter * g.y_strides[1];
-  const auto sum = add_readers<2>(Accumulator<T>{}, dy, w + first_filter * g.w_strides[0], at, g, frame.mode);
-  dx[offset_of(at, g.x_strides)] = convert<Out>(sum);
+  const auto sum =
+      add_readers<2>(epilogue.start(at[1]), dy, w + first_filter * g.w_strides[0], at, g, frame.mode);
+  const Index offset = offset_of(at, g.x_strides);
+  dx[offset] = convert<Out>(epilogue.finish(sum, offset));
 }
 
 // Block (element, split, element): its threads stride over the images and outputs. dw is dense, in either

@@ -151,4 +151,5 @@ def rewrite_frame(task: Task) -> Step:
     frame = struct(index, low=low, high=high, count=in_frame, mode=padding.MODES.index(problem.padding_mode))
     launch = Launch.thread_each(_kernel(task, "grad_input_frame", index), count)
     work = count * math.prod(problem.taps) * problem.group_out_channels / task.device.multiprocessors
-    return Step(launch, (*task.arrays, geometry, frame), Demand.of("direct", task.device, instructions=work))
+    arguments = *task.arrays, *task.epilogue.arguments, geometry, frame
+    return Step(launch, arguments, Demand.of("direct", task.device, instructions=work))

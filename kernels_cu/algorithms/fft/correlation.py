@@ -85,7 +85,7 @@ class Correlation:
             "grad_weight": ("signal", "result", "filter"),
         }[op]
         arrays = dict(zip(roles, (data(x, "in"), weights, data(y, "out"))))
-        channel, (_, bias, residual, _, slopes) = "in" if op == "grad_input" else "out", task.epilogue
+        channel, (_, bias, residual, _, slopes, _) = "in" if op == "grad_input" else "out", task.epilogue
         if bias:
             arrays["bias"] = Named(bias.split(0, bias.size // problem.groups), ("group", channel))
         for role, array in ("residual", residual), ("slopes", slopes):

@@ -155,7 +155,7 @@ struct Consumer {
   __device__ __forceinline__ void store(ColumnsOf columns_of, RowOf row_of) {
     float* const piece = reinterpret_cast<float*>(shared_memory() + Tile::kPieces + warp * kPieceBytes);
     if constexpr (kIsHalf<T> && kSame<decltype(columns_of(0).result), T*> &&
-                  kCompiledActivation == kNoActivation) {
+                  (kCompiledActivation == kNoActivation || kCompiledActivation == kScaled)) {
       if (const auto to = columns_of(0); to.is_aligned && !to.epilogue.residual && !to.saw_non_finite) {
         const auto own_row = [&](int down, int row) {
           return row_of(panel(down) * kWarpgroupRows + warp % 4 * kPieceRows + row);

@@ -1,4 +1,4 @@
-// The quick end of a tile on Hopper, for a 16-bit result with at most a bias and ReLU.
+// The quick end of a tile on Hopper, for a 16-bit result with at most a bias and ReLU, or a factor.
 //
 // The tensor cores stand still while a tile is stored. So the sums are finished and rounded in their
 // registers, and cross shared memory as 16 bits, in a quarter of the instructions that gemm_store.cuh takes.
@@ -40,8 +40,7 @@ __device__ __forceinline__ void store_rounded(float (&sums)[kDown][kCount], floa
     }
   }
   if (tile.epilogue.is_activated())
-    for_each_below<kDown * kCount>(
-        [&](int k) { sums[k / kCount][k % kCount] = relu(sums[k / kCount][k % kCount]); });
+    for_each_below<kDown>([&](int down) { tile.epilogue.template activate<kCount>(sums[down], -1); });
 
   const auto at = [&](unsigned row, unsigned chunk) {
     return reinterpret_cast<uint4*>(piece) + 8 * row + (chunk ^ row % 8);

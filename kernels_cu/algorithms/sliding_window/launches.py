@@ -71,7 +71,7 @@ def candidates(task: Task) -> Iterator[Candidate]:
         return
     flags = (
         tiles.held_filters(task, axes, tile.bundle),
-        bool(task.epilogue.residual or task.epilogue.activation),
+        bool(task.epilogue.residual or task.epilogue.activation or task.epilogue.factor),
         bool(task.epilogue.residual),
     )
     count = walks.in_channel * walks.channels

@@ -52,8 +52,10 @@ def test_a_16_bit_dense_layer_stays_in_16_bits(checked_cuda, dtype, activation, 
     x, w, bias, dy = layer(*DENSE, dtype, **options)
     forward, backward = step(checked_cuda, x, w, bias, dy, residual=dy[::-1].copy(), **options)
     assert [launch.kernel.name for launch in forward] == ["implicit_gemm_forward"]
-    assert backward[0].kernel.name == "grad_activation"
-    assert backward[0].kernel.entry.endswith(f"{slopes_and_parts}>")
+    is_scaled = dtype == "float16" and slopes_and_parts.endswith("2")
+    first = ["find_peaks", "choose_scales"] * is_scaled + ["grad_activation"]
+    assert [launch.kernel.name for launch in backward[: len(first)]] == first
+    assert backward[len(first) - 1].kernel.entry.endswith(f"{slopes_and_parts}>")
     products = [launch.kernel.entry for launch in backward if launch.kernel.name.startswith("implicit_gemm")]
     assert len(products) == 2
     assert all(entry.partition("<")[2].startswith("__") for entry in products)
@@ -120,16 +122,55 @@ def test_any_of_the_gradients_may_be_left_out(checked_cuda):
             assert_gradients(found, x, w, bias, dy, **CAUSAL_OPTIONS)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("w_scale", "dy_scale"), [(1, 1e-6), (1e-4, 100), (0.01, 65_000)])
-def test_a_float32_dy_avoids_the_range_of_float16_parts(cuda, w_scale, dy_scale):
-    rng, options = np.random.default_rng(0), {"activation": "silu"}
-    x = (rng.standard_normal((2, 8, 64)) / 64).astype(np.float16)
-    w, bias = (rng.standard_normal((8, 8, 3)) * w_scale).astype(np.float16), np.full(8, 2, np.float16)
-    dy = (rng.uniform(-1, 1, (2, 8, 62)) * dy_scale).astype(np.float16).astype(np.float32)
+@pytest.mark.parametrize(
+    ("x_scale", "w_scale", "dy_scale", "activation"),
+    [
+        (1 / 64, 1, 1e-6, "silu"),
+        (1 / 64, 1e-4, 100, "silu"),
+        (1 / 64, 1e-6, 60_000, "silu"),
+        (1 / 64, 0.01, 65_000, "silu"),
+        (1e-4, 10_000, 1e-4, "silu"),
+        (1e4, 1e-4, 1e-7, "silu"),
+        slow(1e-5, 1e-4, 60_000, ("leaky_relu", -300.7)),
+    ],
+)
+def test_float16_gradients_are_rounded_once_at_any_scale(cuda, x_scale, w_scale, dy_scale, activation):
+    rng, options = np.random.default_rng(0), {"activation": activation}
+    x = (rng.standard_normal((2, 8, 64)) * x_scale).astype(np.float16)
+    w = (rng.standard_normal((8, 8, 3)) * w_scale).astype(np.float16)
+    dy, bias = (rng.uniform(-1, 1, (2, 8, 62)) * dy_scale).astype(np.float16), np.float16([2, -2] * 4)
     found = cuda.conv_vjp(x, w, bias, **options)[1](dy, wanted=("x", "w"))
+    assert "find_peaks" in cuda.ran
     assert np.isfinite(found.x).all()
     assert_gradients(found, x, w, bias, dy, **options)
+
+
+@pytest.mark.slow
+@staggered(4, on_gpu, algorithm=[name for name in ALGORITHMS if name != "fft"], layout=LAYOUTS)
+def test_every_algorithm_undoes_the_scales_under_a_padding_mode(checked_cuda, algorithm, layout):
+    options = {"groups": 4, "padding": 1, "padding_mode": "reflect", "activation": "silu", "layout": layout}
+    x, w, bias, dy = layer((2, 4, 9, 8), (8, 1, 3, 3), "float16", **options)
+    step(checked_cuda, x, w, bias, dy, algorithm=algorithm, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["an outlier", "broadcast", "strided", "misaligned"])
+def test_float16_scales_follow_any_dy(checked_cuda, kind):
+    options = {"activation": "gelu", "padding": 1}
+    x, w, bias, dy = layer((3, 8, 1500), (8, 8, 3), "float16", **options)
+    x, dy = x / 64, dy / 8192
+    dy[-1, -1, -1] = 30_000
+    given = checked_cuda.to_device(np.concatenate([dy.ravel()[:1], dy.ravel()]))[1:].reshape(dy.shape)
+    views = {"broadcast": np.broadcast_to(dy[:, :1], dy.shape), "strided": dy[..., ::-1], "an outlier": dy}
+    found = checked_cuda.conv_vjp(x, w, bias, **options)[1](views.get(kind, given))
+    assert_gradients(found, x, w, bias, views.get(kind, dy), **options)
+
+
+@pytest.mark.slow
+def test_a_tiny_float16_dz_times_an_inf_is_an_inf(cuda):
+    x, w = np.float16([[[1, -np.inf, 1]] * 2]), np.float16([[[1, 1, 1]] * 2, [[-1, 1, -1]] * 2])
+    options, dy = {"activation": ("leaky_relu", 1e-12)}, np.float16([[[1e-6], [60_000]]])
+    assert_identical(cuda.conv_vjp(x, w, **options)[1](dy).w[..., 1], np.full((2, 2), -np.inf, np.float16))
 
 
 def test_the_oracle_judges_a_mixed_bias_gradient():
