@@ -36,6 +36,8 @@ is for an algorithm that has many kernels, and is the best at the usual size."""
 _INDIFFERENT = "direct", "gather"
 """These take any geometry at run time, so of all forms only the one with the fewest axes and taps helps."""
 _USUAL_ELEMENTS = 2**22
+_FOR_FEW_SIZES = 3
+"""Only small images have taps to drop, so kernels of their own must save this many microseconds more."""
 
 
 def applicable(
@@ -75,7 +77,7 @@ def plan(
     for way in sorted(routes(call, device, first, second, addends, out), key=lambda way: way.least_price):
         if _is_near(way.least_price, least, ALGORITHMS[way.algorithm].has_many_kernels):
             offers += itertools.islice(way.plans(), 1)
-            least = min((offer.price for offer in offers), default=least)
+            least = min(map(_cost, offers), default=least)
     if not offers:  # "direct" takes everything, so an algorithm was asked for.
         other = plan(replace(call, algorithm="auto"), device, first, second, addends, out)
         return replace(other, reason=f"the problem is beyond the limits of {call.algorithm}")
@@ -88,6 +90,11 @@ def plan(
     return replace(best, reason=f"its price is {best.price:,.1f} us{against}")
 
 
+def _cost(offer: Plan) -> float:
+    is_rare = simplify.DROPPED_TAPS in offer.simplified and offer.algorithm not in _INDIFFERENT
+    return offer.price + _FOR_FEW_SIZES * is_rare
+
+
 def _is_near(price: float, least: float, is_wide: bool = False) -> bool:
     factor, us = _NEAR[is_wide]
     return price <= factor * least + us
@@ -95,18 +102,24 @@ def _is_near(price: float, least: float, is_wide: bool = False) -> bool:
 
 def _steadiest(offers: list[Plan], usual_price: Callable[[Plan], float]) -> Plan:
     """Of the offers that are near the cheapest, the one that would be the cheapest at the usual size."""
-    least = min(offer.price for offer in offers)
+    least = min(map(_cost, offers))
     is_wide = any(
-        ALGORITHMS[offer.algorithm].has_many_kernels and _is_near(offer.price, least, True)
+        ALGORITHMS[offer.algorithm].has_many_kernels and _is_near(_cost(offer), least, True)
         for offer in offers
     )
-    near = [offer for offer in offers if _is_near(offer.price, least, is_wide)]
+    near = [offer for offer in offers if _is_near(_cost(offer), least, is_wide)]
     if len({tuple(launch.kernel for launch in offer.launches) for offer in near}) == 1:
         return min(near, key=lambda offer: offer.price)
-    near.sort(key=lambda offer: (usual_price(offer), offer.price))
+
+    def rank(offer: Plan) -> tuple[float, float]:
+        """The wider limit may cost more, so its algorithm must win clearly."""
+        margin = _NEAR[False][0] if ALGORITHMS[offer.algorithm].has_many_kernels else 1
+        return margin * usual_price(offer), offer.price
+
+    near.sort(key=rank)
     if ALGORITHMS[near[0].algorithm].has_many_kernels:
         return near[0]
-    return next(offer for offer in near if _is_near(offer.price, least))
+    return next(offer for offer in near if _is_near(_cost(offer), least))
 
 
 def _at_usual_size(call: Call) -> Call:

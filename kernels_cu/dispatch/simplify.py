@@ -14,6 +14,8 @@ from kernels_cu.plan.placement import Placement
 from refconv.arguments import Pairs
 from refconv.problem import ConvProblem
 
+DROPPED_TAPS = "dropped the taps that meet only padding"
+
 
 class _Axis(NamedTuple):
     """One spatial axis. Its sizes are those of the arrays."""
@@ -129,7 +131,7 @@ def _without_dead_taps(form: Form) -> Form:
     dropped = tuple((part.start, taps - part.stop) for part, taps in zip(kept, problem.taps))
     if not any(map(any, dropped)):
         return form
-    fewer = form.restated("dropped the taps that meet only padding", axes, w=lambda w: w[:, :, *kept])
+    fewer = form.restated(DROPPED_TAPS, axes, w=lambda w: w[:, :, *kept])
     assert fewer
     if form.op == "grad_weight":  # It is computed apart, and then padded with zeros.
         fewer = replace(fewer, w=fewer.w.like("kept taps", fewer.w.dtype), dropped_taps=dropped)

@@ -35,3 +35,28 @@ __global__ void sum_two_partials(const Acc* __restrict__ partials, First* first,
     }
   });
 }
+
+// The same for a GEMM, whose splits each leave a whole dw. The warps of a block take them in turns.
+template <typename Out, int kVector>
+__global__ void sum_splits(const float* __restrict__ partials, Out* __restrict__ dw, int vectors,
+                           int splits) {
+  using Sums = Bundle<float, kVector>;
+  __shared__ Sums shares[kWarpSize][kWarpSize];
+  const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  Sums sums = {};
+  if (index < vectors) {
+#pragma unroll 8
+    for (int split = threadIdx.y; split < splits; split += blockDim.y) {
+      const Sums share = reinterpret_cast<const Sums*>(partials)[split * vectors + index];
+      sums = sums + share;
+    }
+  }
+  if (blockDim.y > 1) {
+    shares[threadIdx.y][threadIdx.x] = sums;
+    __syncthreads();  // Every warp's share is there.
+    if (threadIdx.y > 0) return;
+    for (int warp = 1; warp < blockDim.y; ++warp) sums = sums + shares[warp][threadIdx.x];
+  }
+  if (index < vectors)
+    reinterpret_cast<Bundle<Out, kVector>*>(dw)[index] = convert<Bundle<Out, kVector>>(sums);
+}

@@ -72,6 +72,15 @@ def two_sums(
     return partials, (Step(finish, (partials, *results, *sizes, splits, lanes)),)
 
 
+def sum_splits(partials: Placement, dw: Placement, splits: int) -> Step:
+    """``partials`` is a float32 copy of a dense dw for each split."""
+    vector = 4 if dw.size >= _MANY_ELEMENTS and dw.size % 4 == dw.misalignment == 0 else 1
+    vectors, warps = dw.size // vector, min(ceil_div(splits, 8), WARP)
+    block = (WARP, warps, 1) if warps > 1 else (_THREADS, 1, 1)
+    kernel = library_kernel("ops/reductions.cu", "sum_splits", type_name(dw.dtype), vector)
+    return Step(Launch(kernel, (ceil_div(vectors, block[0]), 1, 1), block), (partials, dw, vectors, splits))
+
+
 def most_splits(problem: ConvProblem, dtype: DType) -> int:
     """For a depthwise weight gradient, which should need little memory."""
     allowed = max(math.prod(problem.x_shape) * dtype.itemsize * _WORKSPACE_SHARE, _FREE_WORKSPACE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 LINE_BYTES, SECTOR_BYTES = 128, 32
@@ -30,3 +31,8 @@ def touched(runs: Iterable[Run], unit: int) -> float:
         else:
             pieces *= count
     return pieces * (1 + span / unit)
+
+
+def straddling(*strides: int) -> float:
+    """The share of runs, at multiples of these strides in bytes, that start in the middle of a line."""
+    return 1 - math.gcd(LINE_BYTES, *strides) / LINE_BYTES

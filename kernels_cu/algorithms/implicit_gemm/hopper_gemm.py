@@ -13,6 +13,7 @@ import numpy as np
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import DEPTH_CHUNKS, GemmAxis, Product
 from kernels_cu.algorithms.implicit_gemm.gemm_tiles import GemmTiling
+from kernels_cu.plan import footprint
 from kernels_cu.plan.indexing import SPATIAL_AXES, ceil_div
 from kernels_cu.plan.structs import struct
 from kernels_cu.runtime.devices import Device
@@ -50,14 +51,13 @@ TILES = {
         HopperTile(256, 64, 2, 4, 1),
         HopperTile(192, 64, 3, 5, 1),
         HopperTile(128, 64, 2, 8, 1),
-        HopperTile(64, 128, 1, 4, 2),
         HopperTile(64, 64, 1, 6, 2),
     ),
     True: (
         HopperTile(128, 256, 2, 4, 1),
         HopperTile(128, 192, 2, 4, 1),
         HopperTile(128, 128, 2, 6, 1),
-        HopperTile(64, 128, 1, 4, 2),
+        HopperTile(128, 64, 2, 8, 1),
         HopperTile(64, 64, 1, 6, 2),
     ),
 }
@@ -65,14 +65,16 @@ TILES = {
 # Costs, in cycles of one H100 multiprocessor, fitted to sweeps of every tile over many layers.
 _SUMS_IN_A_CYCLE = 32
 """Of one step."""
-_READING_A_LINE, _FETCHING_A_LINE = 0.03, 2.2
+_READING_A_LINE, _FETCHING_A_LINE = 0.23, 2.1
 """From shared memory, beyond the products' time; and from the L2 cache."""
-_ROUND_TRIP = 1650
+_STRADDLING, _PARTIAL = 0.77, 0.64
+"""The further share of a fetch, for a line that lies in two of the cache's, or runs past the channels."""
+_ROUND_TRIP = 1460
 """From a stage's release to its arrival, under load. The other stages must cover it."""
-_BETWEEN_STEPS = 100
+_BETWEEN_STEPS = 60
 """A block's tensor cores idle, unless another block fills the gap."""
-_STORING = 0.06
-"""For each sum, by one warpgroup."""
+_STORING = 0.08
+"""For each sum, by one warpgroup. The rows of a phase lie apart, and take three times that."""
 
 
 class SourceRange(NamedTuple):
@@ -103,6 +105,13 @@ class SourceRange(NamedTuple):
             and self.longest_move in range(count)
             and self.step in _STEPS
         )
+
+
+def _fetching(channels: int, dtype: DType) -> float:
+    """The mean cycles for a line of an array with this many contiguous channels."""
+    row = channels * dtype.itemsize
+    partial = bool(row % _LINE_BYTES) / ceil_div(row, _LINE_BYTES)
+    return _FETCHING_A_LINE * (1 + _STRADDLING * footprint.straddling(row) + _PARTIAL * partial)
 
 
 def _ranges(product: Product) -> list[SourceRange]:
@@ -172,12 +181,19 @@ class HopperTiling(GemmTiling[HopperTile]):
         area, lines = tile.rows * tile.columns, tile.rows + tile.columns
         waiting = max(_ROUND_TRIP / (tile.stages - 1), area / _SUMS_IN_A_CYCLE + _BETWEEN_STEPS)
         waiting /= min(tiles, tile.blocks)
-        step = max(area / _SUMS_IN_A_CYCLE + _READING_A_LINE * lines, _FETCHING_A_LINE * lines, waiting)
-        product = self.product
+        product, problem = self.product, self.product.packing.problem
+        source = product.chunks * product.packing.in_chunk
+        widths = (
+            (problem.group_out_channels, source)
+            if product.op == "grad_weight"
+            else (source, problem.group_in_channels * product.joined_taps)
+        )
+        fetching = sum(count * _fetching(width, product.packing.dtype) for count, width in zip(tile, widths))
+        step = max(area / _SUMS_IN_A_CYCLE + _READING_A_LINE * lines, fetching, waiting)
         filled = product.chunks / DEPTH_CHUNKS / ceil_div(product.chunks, DEPTH_CHUNKS)
         is_padded = product.op != "grad_weight" and math.prod(axis.filter_taps for axis in product.axes) > 1
         multiplying = min(product.steps, self.steps_per_split) * step / (filled if is_padded else 1)
-        storing = _STORING * area / tile.consumers
+        storing = _STORING * area / tile.consumers * (3 if product.phases > 1 else 1)
         # With two blocks, one multiplies while the other stores.
         alone = ceil_div(tiles, tile.blocks) * (multiplying + storing)
         return max(tiles * multiplying + storing, alone) + self.summing_cycles
@@ -234,17 +250,19 @@ class HopperTiling(GemmTiling[HopperTile]):
         return Launch(kernel, (self.grid, 1, 1), block, self.shared_bytes, layouts), (walk,)
 
 
-def _is_worth_compiling(tile: HopperTile, columns: int) -> bool:
-    """Tiles that would win by little at a few image sizes are left out, so that a layer needs few kernels."""
-    if tile.columns == _PANEL:
-        return columns <= _PANEL or tile.rows == _PANEL
-    if tile.columns == 3 * _PANEL:
-        return -columns % tile.columns < -columns % (4 * _PANEL)
-    return tile.rows < 4 * _PANEL or columns <= 2 * _PANEL
+def _worth_compiling(columns: int) -> tuple[tuple[int, int], ...]:
+    """The rows and columns of a layer's tiles, the most useful first. Others would win little, and seldom."""
+    if columns <= _PANEL:
+        return (64, 64), (256, 64), (192, 64), (128, 64)
+    if columns > 2 * _PANEL and -columns % (3 * _PANEL) < -columns % (4 * _PANEL):
+        return (64, 64), (128, 192), (128, 128), (192, 128), (128, 64)
+    return (64, 64), (192, 128), (128, 128), (128, 64), (256, 128) if columns <= 2 * _PANEL else (128, 256)
 
 
-def candidates(product: Product, device: Device) -> Iterator[HopperTiling]:
+def candidates(product: Product, device: Device, has_copies: bool = False) -> Iterator[HopperTiling]:
+    """Copies hide a tile's gain, and their layer needs the kernels of ``strided_gemm`` too. It gets fewer."""
     for_weights = product.op == "grad_weight"
+    wanted = _worth_compiling(product.columns)[: 3 if has_copies else None]
     for tile in TILES[for_weights]:
-        if for_weights or _is_worth_compiling(tile, product.columns):
+        if for_weights or tile[:2] in wanted:
             yield from HopperTiling(product, tile, device, product.most_steps).with_each_split()

@@ -16,7 +16,7 @@ from kernels_cu.algorithms.implicit_gemm import hopper_gemm, warp_gemm
 from kernels_cu.algorithms.implicit_gemm.gemm_packing import Packing
 from kernels_cu.algorithms.implicit_gemm.gemm_problem import Product
 from kernels_cu.algorithms.implicit_gemm.gemm_tiles import AnyTiling
-from kernels_cu.ops import transpose
+from kernels_cu.ops import reductions, transpose
 from kernels_cu.plan.epilogue import Epilogue
 from kernels_cu.plan.indexing import ceil_div
 from kernels_cu.plan.placement import Placement
@@ -50,7 +50,7 @@ def _hopper_tilings(task: Task) -> Iterator[AnyTiling]:
     if uses_tensor_cores(task.dtype, task.precision, task.device):
         product = hopper_gemm.product_of(task.op, task.problem, task.dtype)
         if product.fits_indices and hopper_gemm.suits(product, task.device):
-            yield from hopper_gemm.candidates(product, task.device)
+            yield from hopper_gemm.candidates(product, task.device, task.has_copies)
 
 
 def candidates(task: Task) -> Iterator[Candidate]:
@@ -64,8 +64,14 @@ def candidates(task: Task) -> Iterator[Candidate]:
     # A sum of one step with a residual is little more than a copy, which many small blocks do best.
     prefers_warps = hopper and task.epilogue.residual and hopper[0].product.steps == 1
     kernels: tuple[Iterable[AnyTiling], ...] = hopper, _warp_tilings(task)
+    streaming = task.traffic / task.device.peaks.memory * task.device.peaks.clock
+
+    def cycles(tiling: AnyTiling) -> float:
+        """The memory's time hides some of a tile's, but none of that of summing its splits."""
+        return math.hypot(streaming, tiling.cycles - tiling.summing_cycles) + tiling.summing_cycles
+
     for tilings in reversed(kernels) if prefers_warps else kernels:
-        yield from (with_tiling(task, tiling) for tiling in sorted(tilings, key=lambda tiling: tiling.cycles))
+        yield from (with_tiling(task, tiling) for tiling in sorted(tilings, key=cycles))
 
 
 def _operands(task: Task, tiling: AnyTiling, flag: Placement | None) -> tuple[list[Placement], list[Step]]:
@@ -99,10 +105,10 @@ def _finish(task: Task, tiling: AnyTiling) -> tuple[Placement, tuple[Step, ...]]
         return sums, (packing.unfold(sums, task.result, task.epilogue),)
     is_packed = packing.changes_x or packing.changes_y or packing.merge > 1
     if task.op == "grad_weight" and (tiling.splits > 1 or is_packed):
-        sums, threads = (
-            packing.buffer("sums", "w", wide, tiling.splits),
-            task.device.multiprocessors * _SUMMING_THREADS,
-        )
+        sums = packing.buffer("sums", "w", wide, tiling.splits)
+        if not is_packed and wide == dtypes.FLOAT32:  # strided_gemm needs that kernel anyway.
+            return sums, (reductions.sum_splits(sums, task.result, tiling.splits),)
+        threads = task.device.multiprocessors * _SUMMING_THREADS
         return sums, (packing.sum_weights(sums, task.result, tiling.splits, threads),)
     return task.result, ()
 

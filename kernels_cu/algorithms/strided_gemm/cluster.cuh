@@ -14,6 +14,16 @@ __device__ __forceinline__ void sync_cluster() {
   __syncthreads();
 }
 
+// No block may leave while another reads its shared memory. sync_cluster would also wait for the block's
+// stores to global memory.
+template <int kBlocks>
+__device__ __forceinline__ void leave_cluster() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  if constexpr (kBlocks > 1)
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
 // The same place in the shared memory of the cluster's block number `block`.
 template <int kBlocks, typename T>
 __device__ __forceinline__ T* in_block(T* address, int block) {

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from kernels_cu.algorithms.strided_gemm.matrices import Product, product_of
 from kernels_cu.algorithms.strided_gemm.tilings import Tiling, tilings
-from kernels_cu.plan.indexing import WARP, ceil_div
+from kernels_cu.ops import reductions
+from kernels_cu.plan.indexing import WARP
 from kernels_cu.plan.placement import Placement
 from kernels_cu.plan.prices import Demand
 from kernels_cu.plan.steps import Step
@@ -66,7 +67,7 @@ def candidates(task: Task) -> Iterator[Candidate]:
 
 def _summing(tiling: Tiling) -> Demand:
     task = tiling.task
-    return Demand.of("sum", task.device, memory=4 * tiling.splits * task.result.size)
+    return Demand.of("sum_splits", task.device, memory=4 * tiling.splits * task.result.size)
 
 
 def with_tiling(tiling: Tiling) -> Candidate:
@@ -108,9 +109,5 @@ def with_tiling(tiling: Tiling) -> Candidate:
     arguments = product.a.view.array, product.b.view.array, sums, *task.epilogue.arguments, problem
     steps = [Step(launch, arguments, tiling.demand)]
     if splits > 1:
-        warps = min(ceil_div(splits, 8), WARP)
-        block = (WARP, warps, 1) if warps > 1 else (8 * WARP, 1, 1)
-        kernel = library_kernel(_SOURCE, "sum_splits", type_name(task.result.dtype))
-        launch = Launch(kernel, (ceil_div(task.result.size, block[0]), 1, 1), block)
-        steps.append(Step(launch, (sums, task.result, task.result.size, splits), _summing(tiling)))
+        steps.append(reductions.sum_splits(sums, task.result, splits))
     return Candidate(tiling.words, tuple(steps))

@@ -90,14 +90,14 @@ class View:
         An image's height of 1 is kept, so that it needs no kernel of its own.
         """
         merged: list[Digit] = []
-        for name, size in side.items():
+        for name, size in sorted(side.items(), key=lambda item: item[1] == 1):
             digit = Digit(size, self.strides.get(name, 0), self.moves.get(name, 0))
             if merged and digit[1:] == (
                 merged[-1].size * merged[-1].stride,
                 merged[-1].size * merged[-1].move,
             ):
                 merged[-1] = merged[-1]._replace(size=merged[-1].size * size)
-            elif size > 1 or (merged and name[0] == "pixel"):
+            elif size > 1 or (merged and name[0] == "pixel" and any(digit[1:])):
                 merged.append(digit)
         return merged or [Digit(1, 0, 0)]
 
@@ -155,6 +155,13 @@ class Matrix:
         digits, itemsize = self.inner if along_inner else self.outer, self.view.array.dtype.itemsize
         runs = footprint.take(WARP, ((digit.size, digit.stride * itemsize) for digit in digits))
         return footprint.touched(runs, footprint.LINE_BYTES) * WARP / math.prod(count for count, _ in runs)
+
+    @cached_property
+    def straddling(self) -> float:
+        """The share of its runs of vectors that do not start on a line of the cache."""
+        along_inner, itemsize = self.access.along_inner, self.view.array.dtype.itemsize
+        _, *others = self.inner + self.outer if along_inner else self.outer + self.inner
+        return footprint.straddling(*(digit.stride * itemsize for digit in others)) * (self.access.vector > 1)
 
     @cached_property
     def access(self) -> Access:

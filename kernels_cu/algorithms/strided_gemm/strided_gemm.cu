@@ -156,7 +156,7 @@ __device__ __forceinline__ void run_tile(const T* a, const T* b, Out* result, co
   } else {
     store_tile<kWidest>(layers, edges, g.result.bounds, result, start, epilogue);
   }
-  if (Tile::kCluster > 1) sync_cluster<Tile::kCluster>();  // No block leaves while another reads its sums.
+  leave_cluster<Tile::kCluster>();
 }
 
 template <typename T, typename Out, int kParts, typename Tile, typename A, typename B, typename C>
@@ -176,24 +176,3 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks) __cluster_dims_
   run_tile<T, Out, kParts, Tile, A, B, C>(a, b, result, {bias, residual, slopes, flags}, g);
 }
 #endif
-
-// Adds up the splits of a weight gradient in a fixed order. The warps of a block take them in turns.
-template <typename Out>
-__global__ void sum_splits(const float* __restrict__ partials, Out* __restrict__ dw, int elements,
-                           int splits) {
-  __shared__ float shares[kWarpSize][kWarpSize];
-  const int element = blockIdx.x * blockDim.x + threadIdx.x;
-  float sum = 0;
-  if (element < elements) {
-#pragma unroll 8
-    for (int split = threadIdx.y; split < splits; split += blockDim.y)
-      sum += partials[split * elements + element];
-  }
-  if (blockDim.y > 1) {
-    shares[threadIdx.y][threadIdx.x] = sum;
-    __syncthreads();  // Every warp's share is there.
-    if (threadIdx.y > 0) return;
-    for (int warp = 1; warp < blockDim.y; ++warp) sum += shares[warp][threadIdx.x];
-  }
-  if (element < elements) dw[element] = convert<Out>(sum);
-}

@@ -80,12 +80,13 @@ def _for_data(product: Product, parts: int, device: Device) -> Iterator[tuple[Ti
     else:  # A larger tile reads less, and a smaller one hides more of a short sum's start and end.
         is_large = parts == 1 and (terms > 256 or product.has_taps or product.gathers)
         yield _square(128 if is_large else 64, 128, parts, device), _ALL
+    patient = _square(64, 64, parts, device)._replace(stages=6 if parts == 1 else 2)
     if is_long:
-        yield _square(*((128, 64) if channels > 64 and parts == 1 else (64, 128)), parts, device, 4), _HALF
-        yield _square(64, 64, parts, device, 8), _HALF
+        yield _square(64, 64, parts, device, 4), _HALF
+        yield (_square(64, 64, parts, device, 8), _HALF) if product.has_taps else (patient, _ALL)
         return
     if channels > 32 and terms > 32:
-        yield _square(128 if channels > 64 and terms > 256 and parts == 1 else 64, 64, parts, device), _HALF
+        yield patient if terms > 256 and device.has_wgmma else _square(64, 64, parts, device), _HALF
     if terms > 64:
         yield _deep(32, min(width, 32), parts, device).turned(turned), _HALF
 

@@ -111,22 +111,25 @@ class Tiling:
         task, tile, device, steps = self.task, self.tile, self.task.device, self.steps
         issued, multiplying, accesses = self._step
         stores = tile.rows * tile.columns / self.vector / WARP
-        ending = stores * (16 + 2 * self.vector) * tile.warps_deep + 95 * tile.warps
+        ending = stores * (16 + 2 * self.vector) * tile.warps_deep + 130 * tile.warps
         lines = self.product.result.lines_touched(True) if self.vector == 1 else self.vector
         # A large cluster must fit in one corner of the GPU, which leaves some multiprocessors over.
         blocks = ceil_div(
             self.blocks, device.multiprocessors - device.multiprocessors // 11 * (tile.cluster > 2)
         )
-        wait = 180 / (tile.stages - 1) if all(self._is_async(matrix) for matrix, _ in self.operands) else 820
-        alone = 770 + 3700 * (tile.cluster > 1) + 1.1 * (steps * issued + ending) / tile.warps
+        wait = 100 / (tile.stages - 1) if all(self._is_async(matrix) for matrix, _ in self.operands) else 780
+        is_cluster = tile.cluster > 1
+        alone = 630 + 1470 * is_cluster + 0.87 * (steps * issued + ending) / tile.warps
+        exchanging = 0.67 * tile.rows * tile.columns * is_cluster
+        lengths = sum(size * (1 + 2.6 * matrix.straddling) for matrix, size in self.operands)
         return Demand.of(
             f"strided_{'wgmma' if tile.uses_wgmma else 'mma'}" + "_float32" * (self.parts > 1),
             device,
             memory=task.traffic + (self.splits > 1) * 4 * self.splits * task.result.size,
             instructions=blocks * max((steps * issued + ending) / 4, steps * multiplying),
-            accesses=blocks * (steps * accesses + 2.2 * stores * lines / tile.cluster),
-            sectors=blocks * steps * (tile.rows + tile.columns) * tile.depth * task.dtype.itemsize / 32,
-            latency=rounds(blocks, self.resident) * (alone + steps * (wait + 0.65 * multiplying)),
+            accesses=blocks * (steps * accesses + 5.5 * stores * lines / tile.cluster + exchanging),
+            sectors=blocks * steps * lengths * tile.depth * task.dtype.itemsize / 32,
+            latency=rounds(blocks, self.resident) * (alone + steps * (wait + 1.07 * multiplying)),
         )
 
     def split(self) -> Iterator[Tiling]:

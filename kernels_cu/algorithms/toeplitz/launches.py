@@ -142,14 +142,17 @@ def with_tiling(task: Task, tiling: BandTiling, splits: int) -> Candidate:
     moved = (
         repeats * blocks * ceil_div(tiling.tiles, splits) * tiling.source_box.lines * tiling.source_box.units
     )
+    has_quads = geometry["source"]["has_whole_quads"] and geometry["result"]["has_whole_quads"]
+    moving = 0.8 if has_quads and work.parts == 1 and not work.for_weights else 1  # It takes fewer loads.
     demand = Demand.of(
         "toeplitz_grad_weight" if work.for_weights else "toeplitz",
         device,
         memory=task.traffic,
         instructions=repeats * tiling.cycles(splits),
         accesses=moved * work.parts * (max(problem.stride) > 1),  # Spread arrays move pixel by pixel.
-        sectors=moved * task.dtype.itemsize / 4,
-        latency=rounds(blocks, tiling.resident_blocks)
+        sectors=moving * moved * task.dtype.itemsize / 4,
+        latency=moving
+        * rounds(blocks, tiling.resident_blocks)
         * turns
         * (2000 + tiling.tile_cycles / tiling.warps * 4),
     )

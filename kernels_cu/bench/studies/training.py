@@ -56,6 +56,8 @@ JOBS = (
     *_layers("causal", (8, 4096, 4096), (4096, 1, 4), "silu", "bfloat16", padding="causal"),
     *_layers("mobile", (128, 144, 56, 56), (144, 1, 3, 3), "relu6 hardswish"),
     *_layers("dense", (64, 64, 56, 56), (64, 64, 3, 3), _ALL),
+    *_layers("pointwise", (64, 128, 28, 28), (512, 128, 1, 1), "silu"),
+    *_layers("convnext", (64, 96, 56, 56), (96, 1, 7, 7), "gelu"),
 )
 
 

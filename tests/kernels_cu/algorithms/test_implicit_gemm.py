@@ -139,7 +139,7 @@ def test_positions_that_need_64_bits(cuda, op, monkeypatch):
 def test_a_long_weight_gradient_is_split_and_repeats_its_bits(cuda):
     x, w, dy, options = operands((4, 40, 40, 8), (8, 3, 3, 8), np.float16, padding=1)
     first = run_pass(cuda, "grad_weight", x, w, dy, options)
-    assert cuda.ran == ["implicit_gemm_grad_weight", "sum_weights"]
+    assert cuda.ran == ["implicit_gemm_grad_weight", "sum_splits"]
     assert np.array_equal(run_pass(cuda, "grad_weight", x, w, dy, options), first)
 
 

@@ -183,6 +183,14 @@ def test_a_channels_first_1x1_layer_is_not_copied(op, device):
         assert plan.copies == ()
 
 
+@pytest.mark.parametrize(
+    ("x_shape", "filters"), [((32, 2048, 8, 8), 192), ((64, 960, 10, 10), 128), ((8, 960, 14, 14), 480)]
+)
+def test_tiles_that_fill_the_gpu_take_no_clusters(x_shape, filters):
+    (launch,) = planned("forward", x_shape, (filters, x_shape[1], 1, 1), "bfloat16").launches
+    assert launch.kernel.name == "strided_gemm"
+
+
 def test_a_block_with_no_terms_adds_zeros(checked_cuda, monkeypatch):
     """A cluster may have such blocks. The emulator has no clusters, so a spare split stands in."""
 

@@ -30,14 +30,18 @@ from tests.libraries import staggered
         ("float16", 8, (64, 32, 3, 3)),
         ("float16", 1, (96, 32, 1, 1)),
         ("float32", 2, (160, 32, 3, 3)),
+        ("float16", 16, (64, 64, 3, 3)),
+        ("float16", 4, (128, 128, 3, 3)),
+        ("bfloat16", 8, (192, 1024, 1, 1)),
     ],
 )
 @pytest.mark.slow
 def test_a_hundred_image_sizes_need_at_most_eight_kernels(op, layout, family):
     """Transposes and the sums of splits included."""
     dtype, batch, w_shape = family
-    geometry = {"groups": 32 // w_shape[1], "padding": w_shape[-1] // 2}
-    x_shapes = ((batch, 32, 1 + 7 * width % 90, width) for width in range(3, 303, 3))
+    channels = max(w_shape[1], 32)
+    geometry = {"groups": channels // w_shape[1], "padding": w_shape[-1] // 2}
+    x_shapes = ((batch, channels, 1 + 7 * width % 90, width) for width in range(3, 303, 3))
     plans = (planned(op, x_shape, w_shape, dtype, layout=layout, **geometry) for x_shape in x_shapes)
     assert len({launch.kernel for plan in plans for launch in plan.launches}) <= 8
 

@@ -146,11 +146,20 @@ def test_float16_gradients_are_rounded_once_at_any_scale(cuda, x_scale, w_scale,
 
 
 @pytest.mark.slow
-@staggered(4, on_gpu, algorithm=[name for name in ALGORITHMS if name != "fft"], layout=LAYOUTS)
+@staggered(2, on_gpu, algorithm=[name for name in ALGORITHMS if name != "fft"], layout=LAYOUTS)
 def test_every_algorithm_undoes_the_scales_under_a_padding_mode(checked_cuda, algorithm, layout):
     options = {"groups": 4, "padding": 1, "padding_mode": "reflect", "activation": "silu", "layout": layout}
     x, w, bias, dy = layer((2, 4, 9, 8), (8, 1, 3, 3), "float16", **options)
     step(checked_cuda, x, w, bias, dy, algorithm=algorithm, **options)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("stride", "dy_scale"), [(1, 1e-5), (1, 3000), (2, 1)])
+def test_hopper_undoes_the_scales(cuda, stride, dy_scale):
+    options = {**GEMM, "activation": "silu", "stride": stride}
+    x, w, bias, dy = layer((4, 128, 20, 18), (64, 128, 3, 3), "float16", **options)
+    _, backward = step(cuda, x / 64, w, bias, dy * np.float16(dy_scale), **options)
+    assert [launch.kernel.filename for launch in backward].count("hopper_gemm.cu") == 2
 
 
 @pytest.mark.slow
