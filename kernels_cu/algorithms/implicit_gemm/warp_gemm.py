@@ -128,6 +128,8 @@ class WarpTiling(GemmTiling[GemmTile]):
         # A last round that is not full has fewer warps to cover each other's waits.
         busy = blocks + 0.4 * (blocks > resident and blocks % resident > 0)
         multiplying = busy * block * (1 + 0.6 / (running * tile.warps))
+        if product.phases > 1:  # The longest phase's blocks end last, and then run with few neighbours.
+            multiplying += (product.most_steps - product.steps) * step * (1 + 0.6 / tile.warps)
         return multiplying + _LATENCY * (1 + blocks / running**2) + self.summing_cycles
 
     def launch(

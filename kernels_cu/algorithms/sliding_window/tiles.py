@@ -86,13 +86,12 @@ def loaded_values(op: str, axes: Axes, tile: Tile) -> int:
 def compiles_quickly(task: Task, axes: Axes, tile: Tile) -> bool:
     """All loops are unrolled, so the compiler's time follows the products, values and stores of a step."""
     transposed, filters = task.op == "grad_input", max(held_filters(task, axes, tile.bundle), 1)
-    results = tile.rows * tile.columns * (axes.rows.stride * axes.columns.stride if transposed else 1)
-    products = results * tile.bundle * axes.taps * filters * (2 if task.dtype.kind in "ci" else 1)
-    stores = results * (axes.walk.stride if transposed else 1)
+    patch = tile.rows * tile.columns
+    products = patch * tile.bundle * axes.taps * filters * (2 if task.dtype.kind in "ci" else 1)
+    stores = patch * (math.prod(axis.stride for axis in axes) if transposed else 1)
     values = held_values(task.op, axes, tile) * filters
-    effort = (
-        products * (3 if task.op == "grad_weight" else 2) + 7 * values + 25 * stores + 40 * axes.walk.stride
-    )
+    weight = 3 if task.op == "grad_weight" or stores > patch else 2
+    effort = weight * products + 7 * values + 25 * stores + 40 * axes.walk.stride
     return effort <= _MAX_EFFORT
 
 

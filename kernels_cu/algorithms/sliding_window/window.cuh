@@ -32,6 +32,14 @@ struct PatchAxis {
     return distance % kStride == 0 ? distance / kStride : -1;
   }
 
+  // A tap meets kMet results, and this is number `n` of them. Trying every result instead would give the same
+  // code, but take the compiler several times as long.
+  static constexpr int kMet = kTransposed ? kLength / kStride : kLength;
+  static constexpr __device__ int met(int n, int tap) {
+    return kTransposed ? (n + 1) * kStride - 1 - (kStride - 1 + kReach - tap * kDilation + kSkew) % kStride
+                       : n;
+  }
+
   // The places in the window that some product reads, as opposed to the holes between them.
   struct Used {
     bool places[kWindow] = {};
@@ -264,11 +272,11 @@ struct Tile {
       for (int column_tap = 0; column_tap < Columns::kTaps; ++column_tap) {
         const int tap = (depth_tap * Rows::kTaps + row_tap) * Columns::kTaps + column_tap;
 #pragma unroll
-        for (int i = 0; i < Rows::kLength; ++i) {
+        for (int down = 0; down < Rows::kMet; ++down) {
 #pragma unroll
-          for (int j = 0; j < Columns::kLength; ++j) {
-            const int row = Rows::source(i, row_tap), column = Columns::source(j, column_tap);
-            if (row >= 0 && column >= 0) visit(tap, i, j, row, column);
+          for (int across = 0; across < Columns::kMet; ++across) {
+            const int i = Rows::met(down, row_tap), j = Columns::met(across, column_tap);
+            visit(tap, i, j, Rows::source(i, row_tap), Columns::source(j, column_tap));
           }
         }
       }

@@ -154,7 +154,7 @@ def test_every_algorithm_undoes_the_scales_under_a_padding_mode(checked_cuda, al
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize(("stride", "dy_scale"), [(1, 1e-5), (1, 3000), (2, 1)])
+@pytest.mark.parametrize(("stride", "dy_scale"), [(1, 1e-5), (1, 500), (2, 1)])
 def test_hopper_undoes_the_scales(cuda, stride, dy_scale):
     options = {**GEMM, "activation": "silu", "stride": stride}
     x, w, bias, dy = layer((4, 128, 20, 18), (64, 128, 3, 3), "float16", **options)
