@@ -150,7 +150,9 @@ def test_short_filters_and_small_problems_get_direct_sums(cuda, name, size, taps
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shape", "taps"), [((budget(2**20, 20_000),), (1000,)), ((60, 70), (40, 40))])
+@pytest.mark.parametrize(
+    ("shape", "taps"), [((budget(2**20, 20_000),), (1000,)), (budget((600, 700), (60, 70)), (40, 40))]
+)
 def test_a_long_filter_gets_the_fft_by_default(cuda, shape, taps):
     rng = np.random.default_rng(9)
     assert assert_same(cuda, "convolve", draw(rng, shape, "f4"), draw(rng, taps, "f4"), mode="same")
