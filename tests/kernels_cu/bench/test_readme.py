@@ -62,5 +62,7 @@ def test_so_is_a_filters(suite, job, column, cell):
 def test_the_losses_beyond_the_tuned_suites_are_the_recorded_ones(suite):
     ratios = [report.ratio(case) for case in results.load(ROOT / f"docs/results/{suite}.json").cases]
     mean, losses = statistics.geometric_mean(ratios), sum(ratio < 0.9 for ratio in ratios)
-    sentence = f"{mean:.2f}x, with {losses} of {len(ratios)} passes under 0.9x, down to {min(ratios):.3f}x"
+    sentence = (
+        f"{mean:.2f}x, with {losses} of {len(ratios)} passes under 0.9x, the worst at {min(ratios):.3f}x"
+    )
     assert sentence in " ".join(README.split())
