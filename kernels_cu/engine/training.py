@@ -41,6 +41,11 @@ def _keeping(call: Call) -> Call:
     return replace(call, keeps_slopes=True)
 
 
+@lru_cache(maxsize=4096)
+def _gradient_pass(call: Call, op: str, dtype: DType, is_scaled: bool) -> Call:
+    return replace(other_pass(call, op, call.promoted, dtype), is_scaled=is_scaled)
+
+
 def _only_selects(call: Call) -> bool:
     return call.activation is not None and activations.row_of(call.activation).only_selects
 
@@ -239,7 +244,7 @@ class TrainingEngine(CudaEngine):
         self, call: Call, op: str, first: Array, second: Array, x: Array, dtype: DType, factor: Array = None
     ) -> Array:
         """dz may be in an algorithm's layout, so the result takes its order in memory from x."""
-        call = replace(other_pass(call, op, call.promoted, dtype), is_scaled=factor is not None)
+        call = _gradient_pass(call, op, dtype, factor is not None)
         arrays = first, second, factor, x, None
 
         def make(first: Any, second: Any, _: Any, x: Any, __: None) -> Plan:
