@@ -146,6 +146,19 @@ def test_float16_gradients_are_rounded_once_at_any_scale(cuda, x_scale, w_scale,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("w_scale", "dy_scale"), [(1, 1e-6), (1e-4, 100), (0.01, 65_000)])
+def test_a_float32_dy_needs_no_parts(cuda, w_scale, dy_scale):
+    rng, options = np.random.default_rng(0), {"activation": "silu"}
+    x = (rng.standard_normal((2, 8, 64)) / 64).astype(np.float16)
+    w, bias = (rng.standard_normal((8, 8, 3)) * w_scale).astype(np.float16), np.full(8, 2, np.float16)
+    dy = (rng.uniform(-1, 1, (2, 8, 62)) * dy_scale).astype(np.float16).astype(np.float32)
+    found = cuda.conv_vjp(x, w, bias, **options)[1](dy, wanted=("x", "w"))
+    assert "find_peaks" not in cuda.ran
+    assert np.isfinite(found.x).all()
+    assert_gradients(found, x, w, bias, dy, **options)
+
+
+@pytest.mark.slow
 @staggered(2, on_gpu, algorithm=[name for name in ALGORITHMS if name != "fft"], layout=LAYOUTS)
 def test_every_algorithm_undoes_the_scales_under_a_padding_mode(checked_cuda, algorithm, layout):
     options = {"groups": 4, "padding": 1, "padding_mode": "reflect", "activation": "silu", "layout": layout}
