@@ -85,10 +85,10 @@ class Correlation:
             "grad_weight": ("signal", "result", "filter"),
         }[op]
         arrays = dict(zip(roles, (data(x, "in"), weights, data(y, "out"))))
-        channel, (_, bias, residual, _, slopes, _) = "in" if op == "grad_input" else "out", task.epilogue
-        if bias:
+        channel, epilogue = "in" if op == "grad_input" else "out", task.epilogue
+        if bias := epilogue.bias:
             arrays["bias"] = Named(bias.split(0, bias.size // problem.groups), ("group", channel))
-        for role, array in ("residual", residual), ("slopes", slopes):
+        for role, array in ("residual", epilogue.residual), ("slopes", epilogue.slopes):
             arrays |= {role: data(array, channel)} if array else {}
 
         axes: list[Axis] = []

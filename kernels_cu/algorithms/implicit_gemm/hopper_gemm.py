@@ -183,12 +183,13 @@ class HopperTiling(GemmTiling[HopperTile]):
         waiting /= min(tiles, tile.blocks)
         product, problem = self.product, self.product.packing.problem
         source = product.chunks * product.packing.in_chunk
-        widths = (
+        row_channels, column_channels = (
             (problem.group_out_channels, source)
             if product.op == "grad_weight"
             else (source, problem.group_in_channels * product.joined_taps)
         )
-        fetching = sum(count * _fetching(width, product.packing.dtype) for count, width in zip(tile, widths))
+        fetching = tile.rows * _fetching(row_channels, product.packing.dtype)
+        fetching += tile.columns * _fetching(column_channels, product.packing.dtype)
         step = max(area / _SUMS_IN_A_CYCLE + _READING_A_LINE * lines, fetching, waiting)
         filled = product.chunks / DEPTH_CHUNKS / ceil_div(product.chunks, DEPTH_CHUNKS)
         is_padded = product.op != "grad_weight" and math.prod(axis.filter_taps for axis in product.axes) > 1

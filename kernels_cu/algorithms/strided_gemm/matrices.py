@@ -139,12 +139,13 @@ class Matrix:
     def of(cls, view: View, outer: Side, inner: Side) -> Matrix:
         return cls(view, view.digits(outer), view.digits(inner))
 
+    def _digits(self, along_inner: bool) -> list[Digit]:
+        """Of both sides, from the fastest of the one that it is read along."""
+        return self.inner + self.outer if along_inner else self.outer + self.inner
+
     def vector(self, along_inner: bool) -> int:
         """The elements in the widest access of 8 or 16 bytes along one side that suits all, or else 1."""
-        view, (first, *others) = (
-            self.view,
-            self.inner + self.outer if along_inner else self.outer + self.inner,
-        )
+        view, (first, *others) = self.view, self._digits(along_inner)
         itemsize = view.array.dtype.itemsize
         starts = view.origin, view.group_stride, view.array.misalignment // itemsize
         common = math.gcd(16 // itemsize, first.size, *starts, *(digit.stride for digit in others))
@@ -159,8 +160,7 @@ class Matrix:
     @cached_property
     def straddling(self) -> float:
         """The share of its runs of vectors that do not start on a line of the cache."""
-        along_inner, itemsize = self.access.along_inner, self.view.array.dtype.itemsize
-        _, *others = self.inner + self.outer if along_inner else self.outer + self.inner
+        itemsize, (_, *others) = self.view.array.dtype.itemsize, self._digits(self.access.along_inner)
         return footprint.straddling(*(digit.stride * itemsize for digit in others)) * (self.access.vector > 1)
 
     @cached_property
